@@ -18,7 +18,7 @@ TARGETS: dict[str, tuple[dict[str, Any], int]] = {
     "n = 8": ({"advantage": "n_step", "n": 8}, 1),
     "λ = 0.8": ({"advantage": "gae", "lam": 0.8}, 1),
 }
-RATES = 0.001 * 2.0 ** np.arange(8)
+RATES = 0.001 * 2.0 ** np.arange(10)
 TUNING_SEEDS = 4
 
 experiment = Experiment(__doc__)

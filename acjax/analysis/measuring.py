@@ -162,35 +162,37 @@ def _probes(
     k, n = len(sample_keys), jnp.arange(BATCH)
 
     def one(key: Array) -> Probes:
-        start_key, play_key, probe_key, branch_key, value_key = jax.random.split(key, 5)
+        start_key, play_key, probe_key, branch_key = jax.random.split(key, 4)
         workers = sim.start(start_key, BATCH)
         random = sim.randomness(workers, play_key)
         b = sim.as_trained(sim.play(workers, random))
         t, weights = random_steps(b, probe_key)
-        there, steps = sim.replay(workers, random, t), jnp.arange(sim.limit + sim.tail)[:, None]
+        steps = jnp.arange(sim.limit + sim.tail)[:, None]
 
-        def branch(key: Array) -> tuple[Array, Array]:
-            """The same episode up to and including the probe's action, and a new future."""
-            key, cut_key = jax.random.split(key)
+        def branch(choice: tuple[Array, Array]) -> tuple[Array, Array]:
+            """The same episode up to the probe's state, or its action too, and a new future."""
+            same_action, (key, cut_key) = choice[0], jax.random.split(choice[1])
             noise, events = sim.randomness(workers, key)
-            mixed = select(steps <= t, random[0], noise), select(steps < t, random[1], events)
-            other = sim.play(workers, mixed)
+            noise = select(steps < t + same_action, random[0], noise)
+            other = sim.play(workers, (noise, select(steps < t, random[1], events)))
             found = _estimates(sim, parts, other, cut, cut_key)
             return found[:, t, n], returns(other)[t, n] * b.reward_scale
 
-        found, q = jax.lax.map(branch, jax.random.split(branch_key, k))
+        choices = jnp.arange(2 * k) < k, jax.random.split(branch_key, 2 * k)
+        (found, any_action), (q, v) = (jnp.split(x, 2) for x in jax.lax.map(branch, choices))
         if truth is None:
-            v = sim.returns_from(there, value_key, k)[0] * b.reward_scale
             gaps, v_noise, v = found - q[:, None], v.var(0, ddof=1) / k, v.mean(0)
             bias, q_noise = gaps.mean(0) + v, q.var(0, ddof=1) / k
         else:
-            s, zero = there.env_state.index, jnp.zeros(BATCH)
+            s, zero = sim.replay(workers, random, t).env_state.index, jnp.zeros(BATCH)
             gaps, v_noise, v = found, zero, truth["v"][s]
             bias, q_noise = gaps.mean(0) - truth["a"][s, b.actions[t, n]], zero
         # The square of a sample mean exceeds the true square by that mean's variance.
         sums = Probes(
             weight=jnp.ones(BATCH),
             bias2=bias**2 - gaps.var(0, ddof=1) / k - v_noise,
+            # True advantages have mean 0 over the actions, so there Â's mean is its bias.
+            state_bias2=any_action.mean(0) ** 2 - any_action.var(0, ddof=1) / k,
             variance=found.var(0, ddof=1),
             critic_mse=(b.values[t, n] * b.reward_scale - v) ** 2 - v_noise,
             value=v,

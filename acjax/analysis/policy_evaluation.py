@@ -18,6 +18,7 @@ from acjax.state import State, Workers
 from acjax.updates.common import with_estimates
 
 POINTS = 50
+MINIBATCH = 32  # states behind each step, so that long episodes get as many steps as short ones
 
 
 class Fit(NamedTuple):
@@ -54,10 +55,10 @@ def monte_carlo_values(
 def fit_critic(agent: Agent, state: State, key: Array, steps: int, samples: int = 1) -> Fit:
     """Fit a new critic to the policy in `state`, for about `steps` simulator steps.
 
-    Each iteration plays `num_envs` episodes and takes one step of the agent's optimiser toward its
-    target: `mc`, `td`, `n_step` or `gae`. With `samples` above 1 it instead picks one state from
-    each episode, and aims at the mean of that many returns from there.
-    Works under `jit` and `vmap`.
+    Each iteration plays `num_envs` episodes and passes over their states once, with a step of the
+    agent's optimiser for every 32, toward its target: `mc`, `td`, `n_step` or `gae`. With `samples`
+    above 1 it instead picks one state from each episode, and aims at the mean of that many returns
+    from there. Works under `jit` and `vmap`.
     """
     if not agent.has_critic or isinstance(agent.descent, BoundedStep):
         raise InputError("fit_critic needs an agent with a critic and an optimiser, such as a2c")
@@ -78,17 +79,24 @@ def _fit(sim: Simulator, key: Array, budget: Array, samples: Array) -> Fit:
 
     def iterate(carry: Any) -> Any:
         params, opt_state, taken, key = carry
-        key, data_key = jax.random.split(key)
-        obs, targets, weights, cost = _examples(sim, params, data_key, len(samples))
+        key, data_key, order_key = jax.random.split(key, 3)
+        *examples, cost = _examples(sim, params, data_key, len(samples))
+        real, rate = examples[-1] > 0, descent.rate("critic", taken / budget)
+        order = jnp.argsort(jax.random.uniform(order_key, real.shape) + ~real)  # padding last
 
-        def loss(params: Any) -> Array:
-            errors = agent.forward(params, obs).value - targets
-            # Per episode: dividing by the random number of steps would bias the fit.
-            return 0.5 * (weights * errors**2).sum() / agent.rollout.num_envs
+        def step(i: Array, carry: Any) -> Any:
+            places = i * MINIBATCH + jnp.arange(MINIBATCH)
+            obs, targets, weights = jax.tree.map(lambda x: x[order[places]], examples)
 
-        rate = descent.rate("critic", taken / budget)
-        params, opt_state, _ = descent.step(params, jax.grad(loss)(params), opt_state, rate)
-        return params, opt_state, taken + cost, key
+            def loss(params: Any) -> Array:
+                squares = weights * (agent.forward(params, obs).value - targets) ** 2
+                # Per episode: dividing by the random number of steps would bias the fit.
+                return 0.5 * squares.sum(where=places < real.sum()) / agent.rollout.num_envs
+
+            return descent.step(carry[0], jax.grad(loss)(carry[0]), carry[1], rate)[:2]
+
+        steps = -(-real.sum() // MINIBATCH)
+        return *jax.lax.fori_loop(0, steps, step, (params, opt_state)), taken + cost, key
 
     def stretch(carry: Any, stop: Array) -> Any:
         carry = jax.lax.while_loop(lambda carry: carry[2] < stop, iterate, carry)
@@ -112,7 +120,9 @@ def _examples(sim: Simulator, critic: Any, key: Array, samples: int) -> tuple[Ar
     random = sim.randomness(workers, play_key)
     b = sim.play(workers, random, critic)
     if samples == 1:
-        return b.obs, with_estimates(sim.agent, b).targets, b.mask, b.mask.sum()
+        b = with_estimates(sim.agent, b).flatten()
+        return b.obs, b.targets, b.mask, b.mask.sum()
     t, weights = random_steps(b, probe_key)
     found, lengths = sim.returns_from(sim.replay(workers, random, t), sample_key, samples, critic)
-    return b.obs[t, jnp.arange(len(t))], found.mean(0), weights, b.mask.sum() + lengths.sum()
+    obs = jax.tree.map(lambda x: x[t, jnp.arange(len(t))], b.obs)
+    return obs, found.mean(0), weights, b.mask.sum() + lengths.sum()

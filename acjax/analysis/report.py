@@ -32,6 +32,7 @@ class Probes(NamedTuple):
 
     weight: Any
     bias2: Any  # [groups, estimators]
+    state_bias2: Any  # [groups, estimators]: of the bias's mean over actions
     variance: Any  # [groups, estimators]
     critic_mse: Any
     value: Any
@@ -56,10 +57,17 @@ class Report:
     against: str  # what the gradient's bias is measured against
 
     def advantage(self, name: str) -> dict[str, Estimate]:
-        """Means over steps of Â's squared bias and its variance, given s and a, and their sum."""
+        """Means over steps of Â's squared bias and its variance, given s and a, and their sum.
+
+        `action_bias2` is the part of `bias2` that depends on the action, and so harms the gradient.
+        """
         i, p = self._index(name), self.probes
-        bias2, variance = (self._per_step(x[:, i]) for x in (p.bias2, p.variance))
-        return _estimates(bias2=bias2, variance=variance, mse=bias2 + variance)
+        bias2, state, variance = (
+            self._per_step(x[:, i]) for x in (p.bias2, p.state_bias2, p.variance)
+        )
+        return _estimates(
+            bias2=bias2, action_bias2=bias2 - state, variance=variance, mse=bias2 + variance
+        )
 
     def gradient(self, name: str, episodes: float = 1) -> dict[str, Estimate]:
         """The same for the mean gradient of so many episodes, and its cosine to the truth."""

@@ -75,7 +75,9 @@ def test_sampled_bias_is_the_exact_bias(report, name):
     found = report.advantage(name)["bias2"]
     assert near(found, steps @ (PI * bias**2).sum(1))
     assert found.error < 0.1 * found.value
-    gradient_bias = visits(GAMMA)[:, None] * PI * (bias - (PI * bias).sum(1, keepdims=True))
+    harmful = bias - (PI * bias).sum(1, keepdims=True)
+    assert near(report.advantage(name)["action_bias2"], steps @ (PI * harmful**2).sum(1))
+    gradient_bias = visits(GAMMA)[:, None] * PI * harmful
     assert near(report.gradient(name)["bias2"], (gradient_bias**2).sum())
 
 
@@ -121,6 +123,17 @@ def test_gradient_variance_by_hand_and_a_tie():
     assert report.best(1, ["td", "mc"]) == (None, ("td", "mc"))
 
 
+def test_an_agent_that_centres_its_advantages_is_measured_so():
+    # The same arms. Centring over 16 episodes removes V = 5, and 1/16 of the gradient (¼, −¼).
+    agent, state = analysis.from_tables(
+        toys.chain([[1, 0]]), np.full((2, 2), 0.5), 5, normalize_advantages=True, **{LIMIT: 2}
+    )
+    found = analysis.measure(agent, state, {"td": TD()}, KEY, episodes=8192).gradient("td")
+    assert near(found["bias2"], 0.125 / 16**2)
+    assert not near(found["bias2"], 0)
+    assert found["variance"].value < 0.1  # 10.1 without
+
+
 def test_a_time_limit_and_a_cut_bias_the_return_and_not_the_reference():
     # One state pays 1 for ever, so v = 2; with V = 0, Â is the rewards left: 1.5 or 1.
     loop = tabular.MDP.from_outcomes([(0, 0, 0, 1, 1)])
@@ -163,6 +176,13 @@ def test_every_target_finds_the_true_values(settings, samples):
     assert fit.error[-1] < 0.05 * abs(truth).max()
     assert_allclose(fit.objective[-1], truth @ MDP.start, atol=0.06)
     assert 300_000 <= fit.steps[-1] < 300_000 + 8 * 10 * (1 + samples)
+
+
+def test_a_network_fits_long_episodes_at_the_default_rate():
+    # One state pays 1 for ever, so v = 10. The budget is 25 rollouts of 4 episodes.
+    loop = tabular.MDP.from_outcomes([(0, 0, 0, 1, 1)])
+    agent = acjax.a2c(loop, gamma=0.9, num_envs=4, **toys.RAW | {LIMIT: 500})
+    assert analysis.fit_critic(agent, acjax.init(agent, KEY, 99), KEY, 50_000).error[-1] < 0.1
 
 
 def test_policy_evaluation_on_a_gymnax_environment():

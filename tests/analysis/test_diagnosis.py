@@ -35,6 +35,37 @@ def test_diagnose_finds_the_exact_answer_on_an_mdp(tmp_path, monkeypatch, capsys
     assert (tmp_path / "diagnosis.png").exists()
 
 
+@pytest.mark.parametrize("exact", [True, False])
+def test_gradient_bias_under_a_cut_and_the_winner(exact):
+    mdp, cut = tabular.random_mdp(2, num_states=4, num_actions=2), 4
+    policy = np.full((4, 2), 0.5)
+    truth = tabular.state_values(mdp, policy, 0.8)
+    settings = {"gamma": 0.8, "num_steps": cut, "num_envs": 10**4, LIMIT: 50}
+    agent = acjax.a2c(mdp, network=toys.Table(2), **toys.RAW | settings)
+    state = acjax.init(agent, KEY, 10**5)
+
+    def diagnose(critic):
+        options = {"episodes": 8192, "samples": 2, "exact": exact}
+        return acjax.diagnose(agent, toys.with_tables(state, critic=critic), KEY, **options)
+
+    critic, visits = truth + np.array([3, -3, 2, 0]), tabular.visit_counts(mdp, policy)
+    found, biases = diagnose(critic), {}
+    for name, lam, n in [(f"lam={x}", x, cut) for x in (0, 0.6, 1)] + [("n=2", 1, 2)]:
+        # The steps left before the cut are equally likely to be 1, 2, 3 or 4.
+        sums = [{"lam": lam, "n": min(n, left)} for left in range(1, cut + 1)]
+        bias = np.mean(
+            [analysis.exact_bias(mdp, policy, critic, gamma=0.8, **x).action for x in sums], 0
+        )
+        biases[name] = ((visits[:, None] * policy * bias) ** 2).sum()
+        value, error = found.report.gradient(name)["bias2"]
+        assert abs(value - biases[name]) < 4 * error < biases[name]
+    # In so large a batch bias decides, unless the critic is exact and there is none.
+    assert min(biases, key=biases.get) == "lam=1"
+    assert "lam=1" in found.best("lam").tied
+    assert "lam=0" not in found.best("lam").tied
+    assert diagnose(truth).report.best(1, found.families["n"]).best == "n=1"
+
+
 def test_diagnose_says_when_it_cannot_tell():
     # Every episode is one step long, so every estimator is the same.
     agent, state = analysis.from_tables(toys.chain([[1, 0]]), np.full((2, 2), 0.5), **{LIMIT: 2})
