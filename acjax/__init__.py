@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from acjax.agent import Agent
     from acjax.batch import Batch
     from acjax.configuration import configure
+    from acjax.envs import check_env
     from acjax.errors import InputError
     from acjax.evaluation import act, as_tables, evaluate, policy, value
     from acjax.networks import Outputs
@@ -33,6 +34,7 @@ _NAMES = {
     "agent": ("Agent",),
     "batch": ("Batch",),
     "configuration": ("configure",),
+    "envs": ("check_env",),
     "errors": ("InputError",),
     "evaluation": ("act", "as_tables", "evaluate", "policy", "value"),
     "networks": ("Outputs",),

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
@@ -16,10 +14,10 @@ from acjax.advantages import ADVANTAGES, GAE, TARGETS
 from acjax.batch import Batch, Metrics
 from acjax.envs import Env
 from acjax.errors import InputError
+from acjax.exploration import EXPLORATIONS, Independent
 from acjax.fields import FRACTION, choice, internal, setting, static
 from acjax.losses import EntropyBonus, PolicyGradient, ValueLoss
-from acjax.networks import MLP, NETWORKS, Outputs, checked
-from acjax.normalization import Moments
+from acjax.networks import MLP, NETWORKS
 from acjax.optimizers import Descent
 from acjax.rollout import Steps
 from acjax.updates import Joint, Update
@@ -55,7 +53,9 @@ class Agent(struct.PyTreeNode):
     value_loss: ValueLoss = ValueLoss()
     losses: tuple[Any, ...] = ()
     descent: Any = Descent()
-    network: Any = choice(MLP(), "the kind of network", NETWORKS)
+    network: Any = choice(MLP(), "the kind of network; cnn is the default for images", NETWORKS)
+    squash: bool = static(False, "bound continuous actions by tanh, instead of clipping them")
+    exploration: Any = choice(Independent(), "continuous actions' noise over time", EXPLORATIONS)
     normalize_obs: bool | None = static(
         None, "standardise observations; none does so unless they lie in [0, 1]"
     )
@@ -80,31 +80,40 @@ class Agent(struct.PyTreeNode):
         return (self.policy_loss, self.entropy, *critic, *self.losses)
 
     @property
-    def module(self) -> Any:
-        return self.network.module(self.env.spaces)
+    def squashes(self) -> bool:
+        return self.squash and not self.env.spaces.choices
+
+    @property
+    def explorer(self) -> Any:
+        return Independent() if self.env.spaces.choices else self.exploration
 
     def new_params(self, key: Array) -> Any:
-        params = self.module.init(key, jnp.zeros((1, *self.env.spaces.input_shape)))
+        params = self.network.new_params(self.env.spaces, key)
         return jax.tree.map(lambda x: x.astype(float), params)
 
-    def observe(self, moments: Moments | None, obs: Array) -> Array:
-        """Raw observations as the network takes them."""
-        x, shape = self.env.encode(obs), self.env.spaces.input_shape
-        if x.shape[x.ndim - len(shape) :] != shape:
-            raise InputError(f"observations must end in shape {shape}, not {x.shape}")
-        return x if moments is None else moments.standardize(x)
-
-    def forward(self, params: Any, x: Array) -> Outputs:
-        """The network, on inputs with any leading axes. An unused head costs nothing under jit."""
-        shape = self.env.spaces.input_shape
-        lead = x.shape[: x.ndim - len(shape)]
-        outputs = self.module.apply(params, x.reshape(-1, *shape))
-        outputs = checked(outputs, self.env.spaces, math.prod(lead))
-        return jax.tree.map(lambda y: y.reshape(lead + y.shape[1:]), outputs)
+    def check(self) -> None:
+        """Refuse parts that cannot work together."""
+        for part in (self.network, self.update, self.advantage, self.target):
+            if hasattr(part, "check"):
+                part.check(self)
+        if self.rollout.size >= 2**30:
+            raise InputError(f"num_envs × num_steps must be below 2^30, not {self.rollout.size}")
+        if self.network.recurrent and self.rollout.length == 1:
+            raise InputError(
+                f"{self.algorithm} cannot use memory here: it learns from rollouts of one step, so "
+                "no gradient goes back in time; use ppo or a2c, with num_steps above 1"
+            )
+        if self.squashes and not self.env.spaces.bounded:
+            raise InputError(f"squash needs finite bounds, and {self.env.name}'s actions have none")
 
     def ignored(self) -> dict[str, str]:
         """Settings that parts hold but this combination does not use, each with the reason."""
         reasons = self.update.ignored(self)
         if not self.has_critic:
             reasons |= dict.fromkeys(("value_coef", "critic_lr_scale"), "there is no critic")
-        return reasons
+        if not self.network.recurrent:
+            reasons["memory_size"] = "there is no memory"
+        if self.env.spaces.choices:
+            names = ("squash", "exploration", "coherence", "coherence_time")
+            reasons |= dict.fromkeys(names, "actions are discrete")
+        return reasons | self.descent.ignored()

@@ -17,14 +17,15 @@ class Batch(struct.PyTreeNode):
     Rewards, values and targets are in the critic's units: raw rewards over `reward_scale`.
     """
 
-    obs: Array  # as the network takes them: encoded and normalised
-    next_obs: Array  # the true successors, before any reset
-    actions: Array  # as sampled, before clipping to the environment's bounds
+    obs: Any  # as the network takes them: encoded and normalised
+    next_obs: Any  # the true successors, before any reset
+    actions: Array  # as sampled, before clipping or squashing to the environment's bounds
     log_probs: Array  # of the actions, under the policy that took them
     rewards: Array
     terminated: Array
     truncated: Array
     time: Array  # steps since the episode began
+    memory: Any  # the policy's, before each step
     info: dict[str, Any]  # the environment's
     gamma: Array  # scalar
     reward_scale: Array  # scalar

@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import optax
 
 from acjax import envs
 from acjax.agent import Agent, Chosen
-from acjax.envs.core import read_spaces
+from acjax.envs.core import spaces_of
 from acjax.errors import InputError, unknown
 from acjax.fields import COUNT, number
-from acjax.networks import Custom
+from acjax.networks import Custom, usual_network
+from acjax.optimizers import Optax
 from acjax.settings import Slot, label, rewrite, same, slots, walk
 
 
@@ -50,12 +52,8 @@ def apply(agent: Agent, settings: Mapping[str, Any]) -> tuple[Agent, dict[str, I
     agent = _refresh_env(agent.env, rewrite(agent, new), values)
     agent = agent.replace(chosen=Chosen(chosen | settings.keys()))
     agent = agent.replace(rollout=agent.rollout.fitted(agent.env, values))
-    for part in (agent.update, agent.advantage, agent.target):
-        if hasattr(part, "check"):
-            part.check(agent)
-    if agent.rollout.size >= 2**30:
-        raise InputError(f"num_envs × num_steps must be below 2^30, not {agent.rollout.size}")
-    return agent, _ignored(agent, values)
+    agent.check()
+    return agent, _ignored(agent, [*values, *settings.keys() & agent.ignored().keys()])
 
 
 def _swap_parts(agent: Agent, values: dict[str, Any]) -> tuple[Agent, list[Any]]:
@@ -63,6 +61,9 @@ def _swap_parts(agent: Agent, values: dict[str, Any]) -> tuple[Agent, list[Any]]
     objects: list[Any] = []
     if "env" in values:
         agent = agent.replace(env=envs.make(values.pop("env")))
+        for name, value in _suited(agent).items():
+            if name not in agent.chosen:
+                values.setdefault(name, value)
     for name in ("losses", "metrics"):
         if name in values:
             parts = tuple(map(as_part, _callables(name, values.pop(name))))
@@ -76,6 +77,10 @@ def _swap_parts(agent: Agent, values: dict[str, Any]) -> tuple[Agent, list[Any]]
             return None
         if slot.name == "network" and hasattr(value, "apply"):
             return Custom(value)
+        if slot.name == "optimizer" and (
+            callable(value) or isinstance(value, optax.GradientTransformation)
+        ):
+            return Optax(value)
         if isinstance(value, list | tuple):
             options = ", ".join(slot.parts)
             raise InputError(f"{slot.name} takes one of {options}; to sweep, write them as a,b")
@@ -87,6 +92,16 @@ def _swap_parts(agent: Agent, values: dict[str, Any]) -> tuple[Agent, list[Any]]
         return objects[-1]
 
     return rewrite(agent, new), objects
+
+
+def _suited(agent: Agent) -> dict[str, Any]:
+    """The defaults that depend on the environment."""
+    suited: dict[str, Any] = {}
+    if not isinstance(agent.network, Custom):
+        suited["network"] = usual_network(agent.env.spaces)
+    if agent.env.on_host and len(agent.env.simulator.makers) > 1:  # a vector environment was given
+        suited["num_envs"] = len(agent.env.simulator.makers)
+    return suited
 
 
 def as_part(part: Any) -> Any:
@@ -128,19 +143,19 @@ def _refresh_env(old: envs.Env, agent: Agent, values: Mapping[str, Any]) -> Agen
         number(name, values[name], int, COUNT)
     if len({jax.tree.structure(x.params) for x in (env, old)}) == 1:
         return agent
-    return agent.replace(env=env.replace(spaces=read_spaces(env.simulator, env.params)))
+    return agent.replace(env=env.replace(spaces=spaces_of(env.simulator, env.params)))
 
 
-def _ignored(agent: Agent, values: Mapping[str, Any]) -> dict[str, InputError]:
+def _ignored(agent: Agent, names: list[str]) -> dict[str, InputError]:
     used, reasons = slots(agent), agent.ignored()
-    if any(name.startswith("env.") for name in values):
+    if any(name.startswith("env.") for name in names):
         reasons |= dict.fromkeys(agent.env.unread_params(), f"{agent.env.name} never reads it")
     for slot in used.values():
         for option, part in slot.parts.items():
             for name in _names(part()) - used.keys():
                 reasons.setdefault(name, f"it belongs to {slot.name}={option}")
     errors = {}
-    for name in values:
+    for name in names:
         if name in reasons:
             errors[name] = InputError(f"{name} would be ignored: {reasons[name]}")
         elif name not in used:

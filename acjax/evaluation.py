@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from acjax import inference
 from acjax.agent import Agent
-from acjax.compilation import tuned_jit
-from acjax.distributions import Distribution
+from acjax.compilation import traced, tuned_jit
+from acjax.distributions import Distribution, TanhGaussian
 from acjax.errors import InputError
 from acjax.fields import COUNT, number
-from acjax.state import State, check_key, check_state
+from acjax.state import Memory, State, check_key, check_state
 
 # Episodes are abandoned after this many steps, or the time limit if longer, so that an
 # environment that never ends cannot hang.
@@ -29,17 +30,18 @@ class Evaluation:
 
 def value(agent: Agent, state: State, obs: Any) -> Array:
     """V(s) in reward units, for raw observations with any leading axes."""
-    check_state(state)
     if not agent.has_critic:
         raise InputError("this agent trains no critic; give it one with advantage=mc or target=mc")
-    x = agent.observe(state.obs_moments, obs)
-    return agent.forward(state.params, x).value * state.reward_scale
+    return _outputs(agent, state, obs).value * state.reward_scale
 
 
 def policy(agent: Agent, state: State, obs: Any) -> Distribution:
-    """π(·|s) for raw observations with any leading axes. Its actions are not clipped."""
-    check_state(state)
-    return agent.forward(state.params, agent.observe(state.obs_moments, obs)).policy
+    """π(·|s) for raw observations with any leading axes: masked or squashed, but not clipped."""
+    pi = _outputs(agent, state, obs).policy
+    if agent.squashes:
+        low, high = (jnp.broadcast_to(x, pi.mean.shape) for x in agent.env.bounds)
+        return TanhGaussian(pi.mean, pi.log_std, low, high)
+    return pi
 
 
 def as_tables(agent: Agent, state: State) -> tuple[Array, Array | None]:
@@ -58,8 +60,13 @@ def as_tables(agent: Agent, state: State) -> tuple[Array, Array | None]:
 def act(
     agent: Agent, state: State, memory: Any, obs: Any, key: Array, greedy: bool = False
 ) -> tuple[Array, Any]:
-    """An action that the environment accepts, and the memory to pass next; start with None."""
-    return agent.env.executable(choose(agent, state, obs, key, greedy)), memory or ()
+    """An action that the environment accepts, and the memory to pass next.
+
+    Begin each episode with `memory=None`. In a batch, zero the memory's rows whose episode ended.
+    """
+    check_state(state)
+    action, memory = choose(agent, state, memory, obs, key, greedy)
+    return agent.env.executable(action), memory
 
 
 def evaluate(
@@ -68,6 +75,7 @@ def evaluate(
     """Play whole episodes, one per environment, so that short ones get no extra weight."""
     check_state(state)
     check_key(key)
+    check_untraced(agent, state, key)
     keys = jax.random.split(key, number("episodes", episodes, int, COUNT))
     return _play(agent, state, keys, bool(greedy))
 
@@ -85,29 +93,61 @@ def play(agent: Agent, state: State, keys: Array, greedy: Any) -> Evaluation:
     longest = jnp.maximum(getattr(agent.env.params, "max_steps_in_episode", 0), LONGEST)
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        t, obs, env_state, alive, returns, lengths = carry
+        t, (obs, env_state, memory), alive, returns, lengths = carry
         action_keys, env_keys = jax.vmap(
             lambda key: tuple(jax.random.split(jax.random.fold_in(key, t)))
         )(keys)
-        action = jax.vmap(lambda o, k: choose(agent, state, o, k, greedy))(obs, action_keys)
+        action, memory = jax.vmap(lambda m, o, k: choose(agent, state, m, o, k, greedy))(
+            memory, obs, action_keys
+        )
         prepared = jax.vmap(agent.env.prepare)(env_keys)
-        obs, env_state, outcome = jax.vmap(agent.env.step)(prepared, env_state, action)
+        obs, env_state, outcome = agent.env.step_all(prepared, env_state, action)
         returns += jnp.where(alive, outcome.reward, 0)
         still = alive & ~(outcome.terminated | outcome.truncated)
-        return t + 1, obs, env_state, still, returns, lengths + alive
+        return t + 1, (obs, env_state, memory), still, returns, lengths + alive
 
     n = len(keys)
-    obs, env_state = jax.vmap(lambda key: agent.env.reset(jax.random.fold_in(key, 0)))(keys)
-    start = (1, obs, env_state, jnp.ones(n, bool), jnp.zeros(n), jnp.zeros(n, jnp.int32))
+    first_keys = jax.vmap(lambda key: jax.random.fold_in(key, 0))(keys)
+    obs, env_state = agent.env.reset_all(first_keys)
+    memory = jax.vmap(lambda key: inference.new_memory(agent, key, ()))(first_keys)
+    start = (1, (obs, env_state, memory), jnp.ones(n, bool), jnp.zeros(n), jnp.zeros(n, jnp.int32))
     *_, alive, returns, lengths = jax.lax.while_loop(
-        lambda carry: carry[3].any() & (carry[0] <= longest), step, start
+        lambda carry: carry[2].any() & (carry[0] <= longest), step, start
     )
+    agent.env.release(env_state)
     return Evaluation(jnp.where(alive | diverged(state), jnp.nan, returns), lengths)
 
 
-def choose(agent: Agent, state: State, obs: Any, key: Array, greedy: Any) -> Array:
-    pi = policy(agent, state, obs)
-    return jnp.where(greedy, pi.mode(), pi.sample(key))
+def choose(
+    agent: Agent, state: State, memory: Memory | None, obs: Any, key: Array, greedy: Any
+) -> tuple[Array, Memory]:
+    x = inference.observe(agent, state.obs_moments, obs)
+    lead = agent.env.spaces.leading(x)
+    memory = memory or inference.new_memory(agent, jax.random.fold_in(key, 1), lead)
+    outputs, network = inference.forward(agent, state.params, x, memory.network)
+    sampled = agent.explorer.given(outputs.policy, memory.drift).sample(key)
+    action = inference.for_env(agent, jnp.where(greedy, outputs.policy.mode(), sampled))
+    drift = agent.explorer.next_drift(memory.drift, inference.drift_noise(agent, key, lead))
+    return action, Memory(network, drift)
+
+
+def check_untraced(agent: Agent, *arguments: Any) -> None:
+    if agent.env.on_host and traced((agent, arguments)):
+        raise InputError(
+            f"{agent.env.name} runs on the host, so not under jit, vmap or grad; "
+            "acjax.sweep trains several runs in turn"
+        )
+
+
+def _outputs(agent: Agent, state: State, obs: Any) -> Any:
+    check_state(state)
+    if agent.network.recurrent:
+        raise InputError(
+            "this agent has memory, so an observation alone decides neither its policy nor its "
+            "value; use acjax.act"
+        )
+    x = inference.observe(agent, state.obs_moments, obs)
+    return inference.forward(agent, state.params, x)[0]
 
 
 _play = tuned_jit(play)

@@ -71,6 +71,7 @@ def convert(name: str, value: Any, field: dataclasses.Field, current: Any) -> An
         return number(name, value, kind, rule)
     if kind is str:
         names = field.metadata.get("names")
+        value = "none" if value is None and names else value  # as the command line reads that word
         if names and value not in names:
             raise unknown(name, value, names)
         return value

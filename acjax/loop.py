@@ -1,10 +1,12 @@
 """The one training loop: collect, normalise, update, log."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from acjax import counting, rollout
+from acjax import counting, inference, rollout
 from acjax.agent import Agent
 from acjax.batch import Batch, Metrics
 from acjax.compilation import strong
@@ -19,11 +21,9 @@ from acjax.updates.common import merge
 def init(agent: Agent, key: Array, budget: Array, start: Learned | None = None) -> State:
     """A run that has not begun, with new networks or those of `start`."""
     network_key, env_key, update_key, root_key = jax.random.split(key, 4)
-    spaces = agent.env.spaces
-    normalize_obs = not spaces.unit_obs if agent.normalize_obs is None else agent.normalize_obs
     learned = Learned(
         agent.new_params(network_key),
-        Moments.empty(spaces.input_shape) if normalize_obs else None,
+        agent.env.spaces.empty_moments(agent.normalize_obs),
         Moments.empty(()) if agent.normalize_rewards else None,
     )
     if start is not None:
@@ -85,8 +85,9 @@ def suits_two_cores(agent: Agent, state: State) -> bool:
 def _iterate(agent: Agent, state: State) -> tuple[State, Metrics]:
     root = jax.random.wrap_key_data(state.key, impl="threefry2x32")
     rollout_key, update_key = jax.random.split(jax.random.fold_in(root, state.iteration))
+    workers = rollout.resumed(agent, state.workers, jax.random.fold_in(rollout_key, 2))
     workers, trajectory = agent.rollout(
-        agent, agent.update.behaviour(state), state.obs_moments, state.workers, rollout_key
+        agent, agent.update.behaviour(state), state.obs_moments, workers, rollout_key
     )
     state, batch = _normalize(agent, state.replace(workers=workers), trajectory)
     state, batch, losses = agent.update(agent, state, batch, update_key)
@@ -105,23 +106,24 @@ def _normalize(agent: Agent, state: State, t: Trajectory) -> tuple[State, Batch]
     # Observations keep the statistics that they were acted on with, so PPO's first ratio is 1.
     acted = state.obs_moments
     if acted is not None:
-        state = state.replace(obs_moments=acted.update(agent.env.encode(t.obs), t.mask))
+        state = state.replace(obs_moments=acted.update(agent.env.spaces.encode(t.obs), t.mask))
     if state.return_moments is not None:
         moments = state.return_moments.update(t.discounted_return, t.mask)
         state = state.replace(return_moments=moments)
     return state, as_batch(agent, acted, state.reward_scale, t)
 
 
-def as_batch(agent: Agent, moments: Moments | None, reward_scale: Array, t: Trajectory) -> Batch:
+def as_batch(agent: Agent, moments: Any, reward_scale: Array, t: Trajectory) -> Batch:
     return Batch(
-        obs=agent.observe(moments, t.obs),
-        next_obs=agent.observe(moments, t.outcome.next_obs),
+        obs=inference.observe(agent, moments, t.obs),
+        next_obs=inference.observe(agent, moments, t.outcome.next_obs),
         actions=t.action,
         log_probs=t.policy.log_prob(t.action),
         rewards=t.outcome.reward / reward_scale,
         terminated=t.outcome.terminated,
         truncated=t.outcome.truncated,
         time=t.time,
+        memory=t.memory,
         info=t.outcome.info,
         gamma=jnp.asarray(agent.gamma),
         reward_scale=reward_scale,

@@ -1,5 +1,7 @@
 """Running statistics of observations and of discounted returns."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
@@ -54,3 +56,16 @@ class Moments:
         """
         square = self.var + self.mean**2
         return jnp.sqrt(jnp.where(square > 0, square, 1))
+
+
+@struct.dataclass
+class DictMoments:
+    """The same for some entries of a dict. The others pass as they are."""
+
+    entries: dict[str, Moments]
+
+    def update(self, x: dict[str, Array], mask: Array | None = None) -> "DictMoments":
+        return DictMoments({name: m.update(x[name], mask) for name, m in self.entries.items()})
+
+    def standardize(self, x: dict[str, Array]) -> dict[str, Any]:
+        return x | {name: m.standardize(x[name]) for name, m in self.entries.items()}

@@ -8,7 +8,8 @@ import optax
 from flax import struct
 from jax import Array
 
-from acjax.fields import FRACTION, LIMIT, NON_NEGATIVE, POSITIVE, choice, setting
+from acjax.errors import InputError
+from acjax.fields import FRACTION, LIMIT, NON_NEGATIVE, POSITIVE, choice, internal, setting
 from acjax.packing import pack, squared_norm, unpack
 
 # Under a square root, so that its slope is finite where a gradient is exactly zero and
@@ -36,6 +37,26 @@ class SGD:
         return optax.identity()
 
 
+@struct.dataclass
+class Optax:
+    """A user's optimiser: whole, or a function from the rate to one, such as `optax.adamw`.
+
+    It sees each network's plain tree of parameters, as masks and per-layer rules need.
+    """
+
+    optax_source: Any = internal()
+
+    @property
+    def has_rate(self) -> bool:
+        return not callable(self.optax_source)
+
+    def at(self, rate: Any) -> optax.GradientTransformation:
+        found = self.optax_source if self.has_rate else self.optax_source(rate)
+        if not isinstance(found, optax.GradientTransformation):
+            raise InputError("optimizer must be an optax optimiser, or a function from lr to one")
+        return found
+
+
 OPTIMIZERS = {"adam": Adam, "rmsprop": RMSProp, "sgd": SGD}
 
 
@@ -50,7 +71,14 @@ class Descent:
     optimizer: Any = choice(Adam(), "how gradients become steps", OPTIMIZERS)
 
     def init(self, params: Any) -> optax.OptState:
+        if isinstance(self.optimizer, Optax):
+            return self.optimizer.at(self.lr).init(params)
         return self.optimizer.transformation().init(pack(params))
+
+    def ignored(self) -> dict[str, str]:
+        names = ("lr", "critic_lr_scale", "anneal") * getattr(self.optimizer, "has_rate", False)
+        why = "this optimizer has its own rate; give a function of lr instead, such as optax.adamw"
+        return dict.fromkeys(names, why)
 
     def rate(self, role: str, progress: Array) -> Array:
         scale = self.critic_lr_scale if role == "critic" else 1
@@ -63,6 +91,9 @@ class Descent:
         g = pack(grads)
         norm = jnp.sqrt(squared_norm(g) + _TINY)
         g = [x / jnp.maximum(1, norm / self.max_grad_norm) for x in g]
+        if isinstance(self.optimizer, Optax):
+            updates, opt_state = self.optimizer.at(rate).update(unpack(g, grads), opt_state, params)
+            return optax.apply_updates(params, updates), opt_state, norm
         direction, opt_state = self.optimizer.transformation().update(g, opt_state, pack(params))
         params = jax.tree.map(lambda p, d: p - rate * d, params, unpack(direction, params))
         return params, opt_state, norm
@@ -80,6 +111,9 @@ class BoundedStep:
     anneal: float = setting(1.0, "share of the step lost, linearly, by the end", FRACTION)
     kappa: float = setting(10.0, "κ: the actor's caution; 0 is no bound", NON_NEGATIVE)
     critic_kappa: float = setting(1.0, "the critic's κ", NON_NEGATIVE)
+
+    def ignored(self) -> dict[str, str]:
+        return {}
 
     def size(self, role: str, length: Array, progress: Array) -> Array:
         """`length` is max(|δ|, 1) ‖e‖₁."""

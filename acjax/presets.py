@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from acjax import envs
 from acjax.advantages import GAE, TD, MonteCarlo
 from acjax.agent import Agent
 from acjax.configuration import apply, configure
@@ -20,7 +19,6 @@ def reinforce(env: Any, **settings: Any) -> Agent:
     """REINFORCE: whole episodes, and the reward to go less a baseline."""
     agent = Agent(
         "reinforce",
-        envs.make(env),
         rollout=Episodes(num_envs=8),
         advantage=MonteCarlo(),
         update=Joint(),
@@ -28,67 +26,62 @@ def reinforce(env: Any, **settings: Any) -> Agent:
         descent=Descent(lr=2e-3),
         normalize_advantages=False,  # centring them would be a baseline of its own, and biased
     )
-    return configure(agent, **settings)
+    return configure(agent, env=env, **settings)
 
 
 def batch_ac(env: Any, **settings: Any) -> Agent:
     """Batch actor-critic: fit the critic, take advantages from it, then step the actor."""
     agent = Agent(
         "batch_ac",
-        envs.make(env),
         rollout=Steps(num_envs=16, num_steps=16),
         advantage=TD(),
         update=CriticFirst(critic_steps=4),
         descent=Descent(lr=1e-3),
     )
-    return configure(agent, **settings)
+    return configure(agent, env=env, **settings)
 
 
 def online_ac(env: Any, **settings: Any) -> Agent:
     """Online actor-critic: a critic step and then an actor step on every transition."""
     agent = Agent(
         "online_ac",
-        envs.make(env),
         rollout=Steps(num_envs=16, num_steps=1),
         advantage=TD(),
         update=Online(),
         descent=Descent(lr=3e-4, critic_lr_scale=3.0),
         normalize_advantages=False,
     )
-    return configure(agent, **settings)
+    return configure(agent, env=env, **settings)
 
 
 def a2c(env: Any, **settings: Any) -> Agent:
     """Synchronous advantage actor-critic: N workers, their gradients averaged, one step."""
     agent = Agent(
         "a2c",
-        envs.make(env),
         rollout=Steps(num_envs=16, num_steps=8),
         advantage=GAE(),
         update=Joint(),
         descent=Descent(lr=1e-3),
     )
-    return configure(agent, **settings)
+    return configure(agent, env=env, **settings)
 
 
 def a3c(env: Any, **settings: Any) -> Agent:
     """Asynchronous actor-critic: workers with stale parameters, on a reproducible schedule."""
     agent = Agent(
         "a3c",
-        envs.make(env),
         rollout=Steps(num_envs=16, num_steps=8),
         advantage=GAE(),
         update=ParameterServer(num_workers=4),
         descent=Descent(lr=1e-3),
     )
-    return configure(agent, **settings)
+    return configure(agent, env=env, **settings)
 
 
 def ac_lambda(env: Any, **settings: Any) -> Agent:
     """Actor-critic with eligibility traces, learning online as stream AC(λ) does."""
     agent = Agent(
         "ac_lambda",
-        envs.make(env),
         rollout=Steps(num_envs=1, num_steps=1),
         advantage=GAE(lam=0.8),
         update=Traces(),
@@ -96,21 +89,20 @@ def ac_lambda(env: Any, **settings: Any) -> Agent:
         network=MLP(activation="leaky_relu", layer_norm=True, initializer="sparse"),
         normalize_advantages=False,
     )
-    return configure(agent, **settings)
+    return configure(agent, env=env, **settings)
 
 
 def ppo(env: Any, **settings: Any) -> Agent:
     """Proximal policy optimisation: several epochs on each rollout, with a clipped objective."""
     agent = Agent(
         "ppo",
-        envs.make(env),
         rollout=Steps(num_envs=16, num_steps=64),
         advantage=GAE(),
         update=Epochs(epochs=4, minibatches=8),
         policy_loss=ClippedSurrogate(),
         descent=Descent(lr=1e-3),
     )
-    return configure(agent, **settings)
+    return configure(agent, env=env, **settings)
 
 
 PRESETS: dict[str, Callable[..., Agent]] = {

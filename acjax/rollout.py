@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from acjax import inference
 from acjax.distributions import Distribution
 from acjax.envs import Env, Transition
 from acjax.errors import InputError
 from acjax.fields import internal, static
-from acjax.normalization import Moments
 from acjax.sharding import share
-from acjax.state import Workers
+from acjax.state import Memory, Workers
 
 if TYPE_CHECKING:
     from acjax.agent import Agent
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 class Trajectory(NamedTuple):
     """Raw experience, `[T, N, ...]`. The returns include the step's own reward."""
 
-    obs: Array
+    obs: Any
+    memory: Memory
     policy: Distribution
     action: Array
     outcome: Transition
@@ -46,18 +47,23 @@ class Steps:
     num_steps: int = static(64, "steps per environment in a rollout")
 
     @property
+    def length(self) -> int:
+        """T: the rows of a rollout."""
+        return self.num_steps
+
+    @property
     def size(self) -> int:
         """The most environment steps that one rollout takes."""
-        return self.num_envs * self.num_steps
+        return self.num_envs * self.length
 
     def fitted(self, env: Env, changes: Mapping[str, Any]) -> Steps:
         """This rollout, for an environment whose settings have changed."""
         return self
 
     def __call__(
-        self, agent: Agent, params: Any, moments: Moments | None, workers: Workers, key: Array
+        self, agent: Agent, params: Any, moments: Any, workers: Workers, key: Array
     ) -> tuple[Workers, Trajectory]:
-        def step(workers: Workers, random: tuple[Array, Array]) -> tuple[Workers, Trajectory]:
+        def step(workers: Workers, random: Any) -> tuple[Workers, Trajectory]:
             return take_step(agent, params, moments, workers, *random)
 
         random = randomness(agent, params, workers, key, self.num_steps)
@@ -74,8 +80,8 @@ class Episodes(Steps):
     horizon: int = internal(0)  # the padded length
 
     @property
-    def size(self) -> int:
-        return self.num_envs * self.horizon
+    def length(self) -> int:
+        return self.horizon
 
     def fitted(self, env: Env, changes: Mapping[str, Any]) -> Steps:
         limit = self.num_steps or getattr(env.params, "max_steps_in_episode", None)
@@ -88,15 +94,17 @@ class Episodes(Steps):
         return self
 
     def __call__(
-        self, agent: Agent, params: Any, moments: Moments | None, workers: Workers, key: Array
+        self, agent: Agent, params: Any, moments: Any, workers: Workers, key: Array
     ) -> tuple[Workers, Trajectory]:
         key, next_key = jax.random.split(key)
         random = randomness(agent, params, workers, key, self.horizon)
-        return start(agent, next_key), finish_episodes(agent, params, moments, workers, random)
+        trajectory = finish_episodes(agent, params, moments, workers, random)
+        agent.env.release(workers.env_state)
+        return start(agent, next_key), trajectory
 
 
 def finish_episodes(
-    agent: Agent, params: Any, moments: Moments | None, workers: Workers, random: Any
+    agent: Agent, params: Any, moments: Any, workers: Workers, random: Any
 ) -> Trajectory:
     """Each environment to its episode's end, or to the end of `random`, which truncates it."""
 
@@ -124,30 +132,47 @@ def finish_episodes(
 def start(agent: Agent, key: Array, n: int | None = None) -> Workers:
     """Fresh environments: `n` of them, or the agent's number."""
     n = n or agent.rollout.num_envs
-    obs, env_state = jax.vmap(agent.env.reset)(jax.random.split(key, n))
-    return Workers(obs, env_state, (), jnp.zeros(n, jnp.int32), jnp.zeros(n), jnp.zeros(n))
+    return begin(agent, *agent.env.reset_all(jax.random.split(key, n)), key, n)
 
 
-def randomness(
-    agent: Agent, params: Any, workers: Workers, key: Array, steps: int
-) -> tuple[Array, Array]:
-    """Every step's action noise and resets: one large draw beats many small ones."""
+def begin(agent: Agent, obs: Any, env_state: Any, key: Array, n: int) -> Workers:
+    """`n` environments in these states, with nothing counted or remembered."""
+    memory, zeros = inference.new_memory(agent, key, (n,)), jnp.zeros(n)
+    return Workers(obs, env_state, memory, jnp.zeros(n, jnp.int32), zeros, zeros)
+
+
+def resumed(agent: Agent, workers: Workers, key: Array) -> Workers:
+    """`workers`, or fresh ones if they are on the host and no longer as they were left."""
+    if not agent.env.on_host:
+        return workers
+    current = agent.env.is_current(workers.env_state)  # type: ignore[attr-defined]
+    return jax.lax.cond(current, lambda: workers, lambda: start(agent, key))
+
+
+def randomness(agent: Agent, params: Any, workers: Workers, key: Array, steps: int) -> Any:
+    """Every step's action noise, and its other events: one large draw beats many small ones."""
     noise_key, env_key = jax.random.split(key)
-    policy = agent.forward(params, agent.env.encode(workers.obs)).policy  # for its shape alone
-    keys = jax.random.split(env_key, (steps, len(workers.time)))
-    prepared = jax.vmap(jax.vmap(agent.env.prepare))(keys)
-    return share((policy.noise(noise_key, (steps,)), prepared), axis=1)
+    x, lead = inference.observe(agent, None, workers.obs), (steps, len(workers.time))
+    outputs, _ = inference.forward(agent, params, x, workers.memory.network)  # for its shape alone
+    prepared = jax.vmap(jax.vmap(agent.env.prepare))(jax.random.split(env_key, lead))
+    events = prepared, inference.drift_noise(agent, noise_key, lead)
+    return share((outputs.policy.noise(noise_key, (steps,)), events), axis=1)
 
 
 def take_step(
-    agent: Agent, params: Any, moments: Moments | None, w: Workers, noise: Array, prepared: Any
+    agent: Agent, params: Any, moments: Any, w: Workers, noise: Array, events: Any
 ) -> tuple[Workers, Trajectory]:
-    policy = agent.forward(params, agent.observe(moments, w.obs)).policy
+    (prepared, drift_noise), x = events, inference.observe(agent, moments, w.obs)
+    outputs, network = inference.forward(agent, params, x, w.memory.network, w.time[None] == 0)
+    policy = agent.explorer.given(outputs.policy, w.memory.drift)
+    memory = Memory(network, agent.explorer.next_drift(w.memory.drift, drift_noise))
     action = policy.draw(noise)
-    obs, env_state, outcome = jax.vmap(agent.env.step)(prepared, w.env_state, action)
+    obs, env_state, outcome = agent.env.step_all(
+        prepared, w.env_state, inference.for_env(agent, action)
+    )
     total = w.episode_return + outcome.reward
     discounted = agent.gamma * w.discounted_return + outcome.reward
     ended = outcome.terminated | outcome.truncated
     running = (jnp.where(ended, 0, x) for x in (w.time + 1, total, discounted))
-    step = Trajectory(w.obs, policy, action, outcome, w.time, total, discounted)
-    return Workers(obs, env_state, w.memory, *running), step
+    step = Trajectory(w.obs, w.memory, policy, action, outcome, w.time, total, discounted)
+    return Workers(obs, env_state, memory, *running), step

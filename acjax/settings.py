@@ -40,7 +40,8 @@ class Slot(NamedTuple):
 
 def label(part: Any) -> str:
     """What to call a user's part in results."""
-    part = part.func if isinstance(part, functools.partial) else getattr(part, "flax_module", part)
+    part = getattr(part, "flax_module", getattr(part, "optax_source", part))
+    part = part.func if isinstance(part, functools.partial) else part
     return getattr(part, "__name__", type(part).__name__)
 
 

@@ -10,15 +10,22 @@ from jax import Array
 from acjax import counting
 from acjax.errors import InputError
 from acjax.log import Log
-from acjax.normalization import Moments
+from acjax.normalization import DictMoments, Moments
+
+
+class Memory(NamedTuple):
+    """What a policy carries from step to step. Each is `()` where there is none."""
+
+    network: Any = ()  # a recurrent layer's; it is cleared as an episode's first step reads it
+    drift: Any = ()  # of coherent exploration
 
 
 class Workers(struct.PyTreeNode):
     """N environments in the middle of their episodes."""
 
-    obs: Array
+    obs: Any
     env_state: Any
-    memory: Any  # the policy's; empty for a feed-forward network
+    memory: Memory
     time: Array
     episode_return: Array
     discounted_return: Array  # R ← γR + r, whose size sets the reward scale
@@ -28,7 +35,7 @@ class Learned(NamedTuple):
     """All that the policy and the critic depend on."""
 
     params: Any
-    obs_moments: Moments | None
+    obs_moments: Moments | DictMoments | None
     return_moments: Moments | None
 
     def replaced_by(self, other: "Learned") -> "Learned":
@@ -45,7 +52,7 @@ class State(struct.PyTreeNode):
     params: Any  # the network's plain Flax tree
     update_state: Any  # the optimisers', and whatever else the update keeps
     workers: Workers
-    obs_moments: Moments | None
+    obs_moments: Moments | DictMoments | None
     return_moments: Moments | None
     key: Array  # the root; iteration i draws from `fold_in(key, i)`
     iteration: Array

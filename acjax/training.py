@@ -14,6 +14,7 @@ from acjax.agent import Agent
 from acjax.batch import Metrics
 from acjax.compilation import strong, traced, tuned_jit
 from acjax.errors import InputError
+from acjax.evaluation import check_untraced
 from acjax.fields import Rule, number
 from acjax.state import State, check_key, check_state
 
@@ -48,6 +49,7 @@ def init(agent: Agent, key: Array, steps: Any, start: State | None = None) -> St
     With `start`, it takes over that run's networks and running statistics, and nothing else.
     """
     check_key(key)
+    check_untraced(agent, key, steps, start)
     if start is not None:
         check_state(start)
     return _init(agent, key, check_steps(agent, steps), None if start is None else start.learned)
@@ -59,6 +61,7 @@ def step(agent: Agent, state: State) -> tuple[State, Metrics]:
     It does not stop at the budget, but an annealed rate is zero from there on.
     """
     check_state(state)
+    check_untraced(agent, state)
     return _step(jax.tree.map(strong, agent), state)
 
 
@@ -68,6 +71,7 @@ def advance(agent: Agent, state: State, steps: Any) -> Run:
     How a run is cut into calls does not change its result.
     """
     check_state(state)
+    check_untraced(agent, state, steps)
     return as_run(_advance(agent, state, check_steps(agent, steps)))
 
 

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from flax import struct
 from numpy.testing import assert_allclose
@@ -123,3 +125,30 @@ def test_an_own_loss_reaches_actor_and_critic_once_in_every_preset(preset):
 def test_a_faulty_part_is_named(parts, message):
     with pytest.raises(acjax.InputError, match=message):
         acjax.init(acjax.a2c("CartPole-v1", **parts), KEY, 999)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"optimizer": optax.sgd(0.1)}, {"optimizer": optax.sgd, "lr": 0.1, "anneal": 0}]
+)
+def test_an_optax_optimiser_whole_or_as_a_function_of_the_rate(settings):
+    ours, theirs = small_a2c(optimizer="sgd", lr=0.1, anneal=0), small_a2c(**settings)
+    toys.assert_close(*(toys.change(x, acjax.init(x, KEY, 99)) for x in (ours, theirs)))
+    assert ("lr" in theirs.settings) == ("lr" in settings)
+
+
+def test_an_optax_optimiser_sees_the_plain_tree_and_is_saved(tmp_path):
+    def biases_only(lr):
+        def kinds(params):
+            return jax.tree.map_with_path(lambda path, _: path[-1].key, params)
+
+        return optax.partition({"bias": optax.adam(lr), "kernel": optax.set_to_zero()}, kinds)
+
+    agent = small_a2c(optimizer=biases_only)
+    results = acjax.sweep(agent, {"lr": [0.0, 0.1]}, steps=64, episodes=1, out=tmp_path)
+    loaded = acjax.load(tmp_path, optimizer=biases_only)
+    toys.assert_equal(loaded.state.update_state, results.state.update_state)
+    layer = loaded.state.params["params"]["actor"]["Dense_0"]
+    assert (layer["kernel"][0] == layer["kernel"][1]).all()
+    assert toys.differ(layer["bias"][0], layer["bias"][1])
+    with pytest.raises(acjax.InputError, match="has its own rate"):
+        small_a2c(optimizer=optax.adam(0.1), lr=0.1)

@@ -9,9 +9,10 @@ PACKAGE = Path(acjax.__file__).parent
 LAYERS = [  # from the bottom; docs/architecture.md has the same list
     "errors estimators distributions counting shuffle packing pairing sharding",
     "fields batch normalization tabular",
-    "settings log envs optimizers advantages",
+    "settings log envs optimizers advantages exploration",
     "state networks",
-    "rollout losses compilation",
+    "inference losses compilation",
+    "rollout",
     "updates",
     "agent",
     "loop configuration evaluation",

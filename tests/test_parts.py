@@ -91,6 +91,6 @@ def test_the_rate_anneals_and_the_critic_follows():
 
 def test_sparse_units_read_a_tenth_of_their_inputs():
     agent = acjax.a2c("CartPole-v1", hidden=(40, 8), initializer="sparse")
-    actor = agent.module.init(KEY, jnp.zeros((1, 4)))["params"]["actor"]
+    actor = agent.new_params(KEY)["params"]["actor"]
     assert set(np.count_nonzero(actor["Dense_0"]["kernel"], axis=0)) == {1}
     assert set(np.count_nonzero(actor["Dense_1"]["kernel"], axis=0)) == {4}

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from acjax import evaluation, tabular
+from acjax import evaluation, inference, tabular
 from acjax.agent import Agent
 from acjax.analysis.report import Gradients, Probes, Report
 from acjax.analysis.simulation import Simulator, random_steps, returns, select
@@ -132,10 +132,11 @@ def _gradients(sim: Simulator, parts: Any, truth: Any, cut: Array, keys: Array) 
         weights = b.masked(
             b.gamma**b.time if sim.agent.discount_gradient else jnp.ones(b.time.shape)
         )
-        _, backward = jax.vjp(
-            lambda params: b.masked(sim.agent.forward(params, b.obs).policy.log_prob(b.actions)),
-            sim.state.params,
-        )
+
+        def log_probs(params: Any) -> Array:
+            return b.masked(inference.replay(sim.agent, params, b)[0].policy.log_prob(b.actions))
+
+        _, backward = jax.vjp(log_probs, sim.state.params)
 
         def as_trained(advantages: Array) -> Array:
             return gradient(advantages - b.mean(advantages) * sim.agent.normalize_advantages)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from acjax import evaluation, tabular
+from acjax import evaluation, inference, rollout, tabular
 from acjax.agent import Agent
 from acjax.analysis.simulation import Simulator, random_steps
 from acjax.analysis.tables import exact_model
@@ -14,7 +14,7 @@ from acjax.compilation import tuned_jit
 from acjax.errors import InputError
 from acjax.fields import COUNT, number
 from acjax.optimizers import BoundedStep
-from acjax.state import State, Workers
+from acjax.state import State
 from acjax.updates.common import with_estimates
 
 POINTS = 50
@@ -45,8 +45,8 @@ def monte_carlo_values(
 
     Each is the mean of `samples` returns, with the simulator put back in s for every one.
     """
-    zeros = jnp.zeros(len(obs))
-    workers = Workers(obs, env_states, (), zeros.astype(jnp.int32), zeros, zeros)
+    _refuse_memory(agent)
+    workers = rollout.begin(agent, obs, env_states, key, len(jax.tree.leaves(obs)[0]))
     samples = number("samples", samples, int, COUNT)
     found = Simulator.of(agent, state).returns_from(workers, key, samples)[0] * state.reward_scale
     return found.mean(0), found.std(0, ddof=1) / samples**0.5
@@ -62,9 +62,15 @@ def fit_critic(agent: Agent, state: State, key: Array, steps: int, samples: int 
     """
     if not agent.has_critic or isinstance(agent.descent, BoundedStep):
         raise InputError("fit_critic needs an agent with a critic and an optimiser, such as a2c")
+    _refuse_memory(agent)
     samples, steps = number("samples", samples, int, COUNT), number("steps", steps, int, COUNT)
     # `samples` sets a shape, so it travels as one.
     return _fit(Simulator.of(agent, state, tail=False), key, float(steps), jnp.zeros(samples))
+
+
+def _refuse_memory(agent: Agent) -> None:
+    if agent.network.recurrent:
+        raise InputError("this agent has memory, so its values are of histories, not of states")
 
 
 @tuned_jit
@@ -89,7 +95,8 @@ def _fit(sim: Simulator, key: Array, budget: Array, samples: Array) -> Fit:
             obs, targets, weights = jax.tree.map(lambda x: x[order[places]], examples)
 
             def loss(params: Any) -> Array:
-                squares = weights * (agent.forward(params, obs).value - targets) ** 2
+                values = inference.forward(agent, params, obs)[0].value
+                squares = weights * (values - targets) ** 2
                 # Per episode: dividing by the random number of steps would bias the fit.
                 return 0.5 * squares.sum(where=places < real.sum()) / agent.rollout.num_envs
 

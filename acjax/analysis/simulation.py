@@ -33,6 +33,11 @@ class Simulator(struct.PyTreeNode):
 
     @classmethod
     def of(cls, agent: Agent, state: State, tail: bool = True) -> "Simulator":
+        if agent.env.on_host:
+            raise InputError(
+                f"analysis puts the simulator back in earlier states, and {agent.env.name} runs on "
+                "the host, where that cannot be done"
+            )
         limit = getattr(agent.env.params, "max_steps_in_episode", None)
         if limit is None or isinstance(limit, jax.core.Tracer):
             raise InputError("analysis needs a fixed time limit, env.max_steps_in_episode")

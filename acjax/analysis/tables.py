@@ -53,6 +53,8 @@ def from_tables(
 
 def exact_model(agent: Agent) -> tabular.MDP | None:
     """The MDP whose solution is the truth for this agent, if there is one."""
-    # With a finite horizon values depend on the time left, and a wrapper changes the problem.
-    plain = "mdp" in getattr(agent.env.params, "__dataclass_fields__", ())
-    return agent.env.params.mdp if plain and not agent.env.finite_horizon else None
+    # With a finite horizon values depend on the time left, and with memory on the history.
+    if agent.env.finite_horizon or agent.network.recurrent:
+        return None
+    unwrapped = "mdp" in getattr(agent.env.params, "__dataclass_fields__", ())
+    return agent.env.params.mdp if unwrapped else None

@@ -1,5 +1,6 @@
 """The `acjax` command. Commands import JAX only when they run, so help is instant."""
 
+import os
 import sys
 import warnings
 from typing import Any
@@ -25,6 +26,7 @@ app.command("plot")(results.plot)
 app.command("diagnose", **_WITH_SETTINGS)(results.diagnose)
 app.command("list")(catalogue.list_all)
 app.command("show", **_WITH_SETTINGS)(catalogue.show)
+app.command("check")(catalogue.check)
 app.command("solve")(solve.solve)
 
 
@@ -37,6 +39,7 @@ def _unraisable(event: Any) -> None:
 def main(arguments: list[str] | None = None) -> None:
     """Bad input exits with status 2, and a failure of the machine with 1; each says why."""
     sys.unraisablehook = _unraisable
+    sys.path.append(os.getcwd())  # for module:Name; last, so that no file here hides a library
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
         try:

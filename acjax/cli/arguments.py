@@ -1,12 +1,18 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 Algorithm = Annotated[str, typer.Argument(help="A preset; `acjax list` names them.")]
-Environment = Annotated[str, typer.Argument(help="A gymnax id or a tabular problem.")]
+Environment = Annotated[
+    str, typer.Argument(help="A name from `acjax list`, gymnasium/ID, brax/TASK or module:Name.")
+]
+OwnEnvs = Annotated[
+    list[str] | None,
+    typer.Option("--env", metavar="MODULE:NAME", help="The run's environment, if it is your own."),
+]
 RunFolder = Annotated[Path, typer.Argument(help="A run folder.")]
 Cores = Annotated[int | None, typer.Option(help="CPU cores to use.", show_default="all")]
 Coordinator = Annotated[
@@ -15,6 +21,10 @@ Coordinator = Annotated[
 Processes = Annotated[int | None, typer.Option(help="With several processes: how many.")]
 Rank = Annotated[int | None, typer.Option(help="With several processes: this one's number.")]
 Slurm = Annotated[bool, typer.Option("--slurm", help="Take the processes from SLURM's srun.")]
+
+
+def own_parts(envs: list[str] | None) -> dict[str, Any]:
+    return {"env": envs} if envs else {}
 
 
 def option_names(context: typer.Context) -> list[str]:

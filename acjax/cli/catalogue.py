@@ -1,4 +1,4 @@
-"""`acjax list` and `acjax show`."""
+"""`acjax list`, `acjax show` and `acjax check`."""
 
 import inspect
 from typing import Annotated
@@ -18,6 +18,15 @@ def list_all() -> None:
     ]
     report.print_table(("Algorithms", ""), lines, left=2)
     print("\nEnvironments", *envs.names(), sep="\n")
+    print("and also gymnasium/ID, brax/TASK, and your own as module:Name")
+
+
+def check(env: arguments.Environment) -> None:
+    """Check an environment's shapes, dtypes, flags and final observations."""
+    from acjax.envs import check_env
+
+    check_env(env)
+    print(f"Found nothing wrong with {env}.")
 
 
 def show(

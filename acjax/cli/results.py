@@ -2,11 +2,17 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from acjax.cli import arguments, report, words
+
+
+def _chosen(context: typer.Context, settings: list[str] | None) -> dict[str, Any]:
+    """`seed=` and `env=` choose runs, though options have those names too."""
+    options = [name for name in arguments.option_names(context) if name not in ("--seed", "--env")]
+    return words.single(settings or (), options)
 
 
 def evaluate(
@@ -19,16 +25,16 @@ def evaluate(
     greedy: Annotated[bool, typer.Option("--greedy", help="Take the likeliest action.")] = False,
     seed: Annotated[int, typer.Option(help="Another number gives other episodes.")] = 0,
     gif: Annotated[Path | None, typer.Option(help="Draw one run's episode to this file.")] = None,
+    env: arguments.OwnEnvs = None,
     cores: arguments.Cores = None,
 ) -> None:
     """Evaluate saved runs on new episodes."""
-    options = [name for name in arguments.option_names(context) if name != "--seed"]
-    chosen = words.single(settings or (), options)
+    chosen = _chosen(context, settings)
 
     import acjax
 
     acjax.setup(cores)
-    results = acjax.load(folder).select(**chosen)
+    results = acjax.load(folder, **arguments.own_parts(env)).select(**chosen)
     one = results.pick() if gif else None
     returns = results.evaluate(episodes, greedy, seed).ravel()
     print(f"The mean of {episodes} new episodes, policy {'greedy' if greedy else 'sampled'}.")
@@ -68,10 +74,10 @@ def diagnose(
     out: Annotated[
         Path | None, typer.Option(help="The plot; a CSV goes beside it.", show_default="in FOLDER")
     ] = None,
+    env: arguments.OwnEnvs = None,
 ) -> None:
     """Measure a trained critic's error, and the gradient's bias and variance against lam and n."""
-    options = [name for name in arguments.option_names(context) if name != "--seed"]
-    chosen = words.single(settings or (), options)
+    chosen = _chosen(context, settings)
     out = out or folder / "diagnosis.png"
     report.check_figure_name(out)
 
@@ -80,7 +86,7 @@ def diagnose(
     import acjax
 
     acjax.setup()
-    agent, state = acjax.load(folder).pick(**chosen)
+    agent, state = acjax.load(folder, **arguments.own_parts(env)).pick(**chosen)
     print("measuring", file=sys.stderr)
     found = acjax.diagnose(agent, state, jax.random.key(seed), episodes=episodes, samples=samples)
     print(found)

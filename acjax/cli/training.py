@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 import os
+import re
 import shlex
 import sys
 import time
@@ -95,7 +96,7 @@ def train(
         eval_every=every,
         split=split,
     )
-    state = None if start is None else acjax.load(start).pick(**words.single([pick]))[1]
+    state = None if start is None else _starting_state(start, pick, plan.agents)
     out = out or _new_folder(plan.agents)
     opening = functools.partial(report.opening, plan, out)
     with _resumable(out):
@@ -116,6 +117,7 @@ def resume(
     checkpoint_every: Annotated[
         float | None, typer.Option(help="Seconds between checkpoints.", show_default="as before")
     ] = None,
+    env: arguments.OwnEnvs = None,
     cores: arguments.Cores = None,
     coordinator: arguments.Coordinator = None,
     processes: arguments.Processes = None,
@@ -127,7 +129,9 @@ def resume(
 
     acjax.setup(cores, coordinator=coordinator, processes=processes, rank=rank, slurm=slurm)
     with _resumable(folder):
-        results = acjax.resume(folder, checkpoint_every=checkpoint_every, progress=True)
+        results = acjax.resume(
+            folder, checkpoint_every=checkpoint_every, progress=True, **arguments.own_parts(env)
+        )
     report.closing(results, folder)
 
 
@@ -171,9 +175,19 @@ def _draws(space: dict[str, Any], samples: int, seed: int) -> list[dict[str, Any
     return list({str(row): row for row in rows}.values())
 
 
+def _starting_state(folder: Path, pick: str, agents: Any) -> Any:
+    """An environment of the user's own is imported only if they have just named it."""
+    import acjax
+    from acjax.runs.folder import Folder
+
+    named = {agent.env.id for agent in agents}.intersection(Folder(folder).imported_envs())
+    return acjax.load(folder, **arguments.own_parts(list(named))).pick(**words.single([pick]))[1]
+
+
 def _new_folder(agents: Any) -> Path:
     names = ({a.algorithm for a in agents}, {a.env.name for a in agents})
     stem = "-".join(min(x) if len(x) == 1 else "several" for x in names)
+    stem = re.sub(r"[^\w.-]", "-", stem)
     stem = f"runs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
     # The process's number keeps apart jobs that start in the same second.
     return Path(f"{stem}-{os.getpid()}")
@@ -182,14 +196,19 @@ def _new_folder(agents: Any) -> Path:
 @contextlib.contextmanager
 def _resumable(folder: Path) -> Iterator[None]:
     from acjax.runs.cluster import PeerError
+    from acjax.runs.folder import Folder
 
-    advice = f"continue with: acjax resume {shlex.quote(str(folder))}"
+    def advice() -> str:
+        envs = (word for name in Folder(folder).imported_envs() for word in ("--env", name))
+        return f"continue with: acjax resume {shlex.join([str(folder), *envs])}"
+
     try:
         yield
     except (KeyboardInterrupt, SystemExit):
         if (folder / "settings.json").exists():
-            print(f"stopped; {advice}", file=sys.stderr)
+            print(f"stopped; {advice()}", file=sys.stderr)
         raise
     except PeerError as error:
-        print(f"error: {error}; {advice}", file=sys.stderr, flush=True)
+        more = f"; {advice()}" if (folder / "settings.json").exists() else ""
+        print(f"error: {error}{more}", file=sys.stderr, flush=True)
         os._exit(1)  # an orderly exit would wait for the process that is gone

@@ -1,7 +1,18 @@
 """Environments, behind one small interface."""
 
-from acjax.envs.core import Env, Spaces, Transition
-from acjax.envs.registry import make, names
+from acjax.envs.checks import check_env
+from acjax.envs.core import Env, Transition
+from acjax.envs.registry import imports_code, make, names
+from acjax.envs.spaces import Spaces
 from acjax.envs.wrappers import DiscountAsDeath
 
-__all__ = ["DiscountAsDeath", "Env", "Spaces", "Transition", "make", "names"]
+__all__ = [
+    "DiscountAsDeath",
+    "Env",
+    "Spaces",
+    "Transition",
+    "check_env",
+    "imports_code",
+    "make",
+    "names",
+]

@@ -3,19 +3,16 @@
 gymnax is imported where it is used, because importing it starts JAX's backend.
 """
 
-import dataclasses
 import functools
-import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jax import Array
 from jax.interpreters import partial_eval
 
-from acjax.errors import InputError
+from acjax.envs.spaces import Spaces, read_spaces
 from acjax.fields import internal, static
 
 SMALL_RESET = 128  # numbers in an observation and a state
@@ -34,26 +31,10 @@ FINITE_HORIZON = frozenset(
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Spaces:
-    """The shapes of an environment's observations and actions."""
-
-    obs_shape: tuple[int, ...]
-    obs_classes: int  # of a Discrete observation, which is fed one-hot; otherwise 0
-    unit_obs: bool  # whether the network's inputs lie in [0, 1] as they are
-    action_shape: tuple[int, ...]
-    action_size: int  # the number of discrete actions, or of continuous dimensions
-    discrete_actions: bool
-
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        return (self.obs_classes,) if self.obs_classes else self.obs_shape
-
-
 class Transition(NamedTuple):
     """What follows an action."""
 
-    next_obs: Array  # the true successor, even where the episode ended
+    next_obs: Any  # the true successor, even where the episode ended
     reward: Array
     terminated: Array
     truncated: Array
@@ -63,6 +44,7 @@ class Transition(NamedTuple):
 class Env(struct.PyTreeNode):
     """One environment. Its parameters are the `env.NAME` settings."""
 
+    on_host: ClassVar[bool] = False
     params: Any = struct.field(metadata={"prefix": "env."})
     simulator: Any = internal()
     spaces: Spaces = internal()
@@ -76,6 +58,16 @@ class Env(struct.PyTreeNode):
 
     def reset(self, key: Array) -> tuple[Array, Any]:
         return self.simulator.reset(key, self.params)
+
+    def reset_all(self, keys: Array) -> tuple[Any, Any]:
+        """N environments, one for each key."""
+        return jax.vmap(self.reset)(keys)
+
+    def step_all(self, prepared: Any, states: Any, actions: Array) -> tuple[Any, Any, Transition]:
+        return jax.vmap(self.step)(prepared, states, actions)
+
+    def release(self, states: Any) -> None:
+        """Say that these environments will not be stepped again."""
 
     def prepare(self, key: Array) -> Any:
         """The part of a step that depends on its key alone, which a rollout does ahead, in bulk.
@@ -94,11 +86,18 @@ class Env(struct.PyTreeNode):
             prepared, state, self.executable(action), self.params
         )
         terminated, truncated = (jnp.asarray(x, bool).reshape(()) for x in (terminated, truncated))
-        next_obs = jnp.where(terminated | truncated, info["final_observation"], obs)
+        where_ended = functools.partial(jnp.where, terminated | truncated)
+        next_obs = jax.tree.map(where_ended, info["final_observation"], obs)
+        reward = jnp.asarray(reward, float).reshape(())
+        return obs, state, self.transition(next_obs, reward, terminated, truncated, info)
+
+    def transition(
+        self, next_obs: Any, reward: Array, terminated: Array, truncated: Array, info: Any
+    ) -> Transition:
+        """With at most one flag set."""
         if self.finite_horizon:
             terminated |= truncated
-        reward = jnp.asarray(reward, float).reshape(())
-        return obs, state, Transition(next_obs, reward, terminated, truncated & ~terminated, info)
+        return Transition(next_obs, reward, terminated, truncated & ~terminated, info)
 
     def _step_prepared(self, prepared: Any, state: Any, action: Array, params: Any) -> Any:
         """What gymnax's `Environment.step` returns, given the reset."""
@@ -112,23 +111,21 @@ class Env(struct.PyTreeNode):
 
     def executable(self, action: Array) -> Array:
         """A policy's action as the environment takes it: in its shape, and within its bounds."""
-        if self.spaces.discrete_actions:
-            return action
-        box = self.simulator.action_space(self.params)
+        space = self.simulator.action_space(self.params)
+        if self.spaces.choices:
+            return action + jnp.asarray(getattr(space, "start", 0), action.dtype)
         action = action.reshape(action.shape[:-1] + self.spaces.action_shape)
-        return jnp.clip(action, box.low, box.high)
+        return jnp.clip(action, space.low, space.high)
 
-    def encode(self, obs: Array) -> Array:
-        """Raw observations as floats, one-hot if discrete."""
-        if self.spaces.obs_classes:
-            return jax.nn.one_hot(obs, self.spaces.obs_classes, dtype=float)
-        return jnp.asarray(obs, float)
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        """Of continuous actions, flat as a policy's are."""
+        box, shape = self.simulator.action_space(self.params), self.spaces.action_shape
+        return jnp.broadcast_to(box.low, shape).ravel(), jnp.broadcast_to(box.high, shape).ravel()
 
     def unread_params(self) -> set[str]:
         """Parameters that cannot affect an episode, such as CartPole's `masscart`."""
-        spaces = self.spaces
-        action = np.int32(0) if spaces.discrete_actions else np.zeros(spaces.action_size)
-        jaxpr = _episode.trace(self, jax.random.key(0), action).jaxpr.jaxpr
+        jaxpr = first_step.trace(self, jax.random.key(0), self.spaces.any_action()).jaxpr.jaxpr
         _, read = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
         paths = [path for path, _ in jax.tree.leaves_with_path(self.params)]
         names = ["env." + jax.tree_util.keystr(p, simple=True, separator=".") for p in paths]
@@ -139,30 +136,17 @@ def adapt(simulator: Any, params: Any) -> Env:
     """From a gymnax environment and its parameters."""
     known = getattr(simulator, "name", None) in FINITE_HORIZON
     finite_horizon = bool(getattr(simulator, "finite_horizon", known))
-    spaces = read_spaces(simulator, params)
+    spaces = spaces_of(simulator, params)
     return Env(params, simulator, spaces, _resets_ahead(simulator, params), finite_horizon)
 
 
-def read_spaces(simulator: Any, params: Any) -> Spaces:
-    from gymnax.environments import spaces as gymnax_spaces
-
-    # Several environments declare another shape than they give, so look at an observation.
+def spaces_of(simulator: Any, params: Any) -> Spaces:
     obs, _ = _first(simulator, params)
-    if not isinstance(obs, jax.ShapeDtypeStruct):
-        raise InputError(f"observations must be single arrays, not a {type(obs).__name__}")
-    declared, actions = simulator.observation_space(params), simulator.action_space(params)
-    classes = int(declared.n) if isinstance(declared, gymnax_spaces.Discrete) else 0
-    unit = classes > 0 or bool(np.all(declared.low >= 0) and np.all(declared.high <= 1))
-    if isinstance(actions, gymnax_spaces.Discrete):
-        return Spaces(obs.shape, classes, unit, (), int(actions.n), True)
-    if isinstance(actions, gymnax_spaces.Box):
-        shape = tuple(actions.shape)
-        return Spaces(obs.shape, classes, unit, shape, math.prod(shape), False)
-    raise InputError(f"actions must be Discrete or Box, not {type(actions).__name__}")
+    return read_spaces(obs, simulator.observation_space(params), simulator.action_space(params))
 
 
 @jax.jit
-def _episode(env: Env, key: Array, action: Array) -> Any:
+def first_step(env: Env, key: Array, action: Array) -> Any:
     obs, state = env.reset(key)
     return obs, env.step(env.prepare(key), state, action)
 

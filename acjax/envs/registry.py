@@ -1,10 +1,13 @@
 """From what a user calls an environment to an `Env`."""
 
 import functools
+import pkgutil
+import warnings
 from typing import Any
 
 import jax
 
+from acjax.envs import contract
 from acjax.envs.core import Env, adapt
 from acjax.errors import InputError, unknown
 from acjax.tabular import MDP, PROBLEMS
@@ -17,24 +20,27 @@ def names() -> list[str]:
     return [*gymnax.registered_envs, *PROBLEMS]
 
 
+def imports_code(name: str) -> bool:
+    """Whether making the environment of this name imports a module that the name chooses."""
+    return ":" in name
+
+
 def make(env: Any) -> Env:
-    """From a name, an MDP, a gymnax environment, or a pair of one and its parameters."""
+    """From a name, an environment of any supported kind, or a class or function that makes one.
+
+    A gymnax environment may come in a pair with its parameters.
+    """
     if isinstance(env, Env):
         return env
     # An agent may be built inside `jit`; its environment must not capture tracers.
     with jax.ensure_compile_time_eval():
         if isinstance(env, str):
-            if env not in names():
-                raise unknown("environment", env, names())
             return _named(env, jax.config.read("jax_enable_x64"))
-        if isinstance(env, MDP):
-            from acjax.envs.tabular import as_gymnax
-
-            return adapt(*as_gymnax(env))
-        simulator, params = env if isinstance(env, tuple) else (env, None)
-        if isinstance(simulator, type) or not hasattr(simulator, "default_params"):
-            raise InputError(f"env must be a name, an MDP or a gymnax Environment, not {env!r}")
-        return adapt(simulator, simulator.default_params if params is None else params)
+        if isinstance(env, type) or (callable(env) and not hasattr(env, "reset")):
+            with contract.blamed(f"calling {getattr(env, '__name__', env)}()"):
+                made = env()
+            return _adapted(made, env)
+        return _adapted(env)
 
 
 @functools.cache
@@ -42,4 +48,73 @@ def _named(name: str, x64: bool) -> Env:
     """One object per name: gymnax compares environments by identity, so a second recompiles."""
     import gymnax
 
-    return make(PROBLEMS[name]() if name in PROBLEMS else gymnax.make(name)).replace(id=name)
+    from acjax.envs import pools
+    from acjax.envs.brax import Brax
+    from acjax.envs.host import HostEnv
+
+    family, _, task = name.partition("/")
+    if family.lower() == "gymnasium":
+        env: Env = HostEnv.of(pools.named(task))
+    elif family.lower() == "brax":
+        with warnings.catch_warnings(action="ignore"):  # that they are unmaintained: see the docs
+            brax = Brax.named(task)
+        env = adapt(brax, brax.default_params)
+    elif imports_code(name):
+        env = make(_imported(name))
+    elif name in PROBLEMS:
+        env = make(PROBLEMS[name]())
+    elif name in gymnax.registered_envs:
+        env = adapt(*gymnax.make(name))
+    else:
+        raise _unknown(name)
+    return env.replace(id=name)
+
+
+def _adapted(env: Any, maker: Any = None) -> Env:
+    import gymnasium
+
+    from acjax.envs import pools
+    from acjax.envs.brax import Brax
+    from acjax.envs.host import HostEnv
+    from acjax.envs.tabular import as_gymnax
+
+    if isinstance(env, Env):
+        return env
+    if isinstance(env, MDP):
+        return adapt(*as_gymnax(env))
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return HostEnv.of(pools.like(env))
+    if isinstance(env, gymnasium.Env):
+        if maker is None:
+            raise InputError(
+                "acjax needs many copies of a Gymnasium environment; give its name, as in "
+                '"gymnasium/CartPole-v1", or a function that makes one'
+            )
+        return HostEnv.of(pools.Pools([maker], env))
+    if any(kind.__module__.startswith("brax.") for kind in type(env).__mro__):
+        brax = Brax(env)
+        return adapt(brax, brax.default_params)
+    simulator, params = env if isinstance(env, tuple) and len(env) == 2 else (env, None)
+    if isinstance(simulator, type) or not hasattr(simulator, "default_params"):
+        raise InputError(
+            f"env must be a name, an MDP, or a gymnax, Brax or Gymnasium environment, not {env!r}"
+        )
+    return contract.adapt_checked(simulator, simulator.default_params if params is None else params)
+
+
+def _imported(name: str) -> Any:
+    """`package.module:Name`, or the same written as a relative path."""
+    path, _, attribute = name.partition(":")
+    module = path.removeprefix("./").removesuffix(".py").replace("/", ".")
+    if not all(word.isidentifier() for word in f"{module}.{attribute}".split(".")):
+        raise InputError(f"{name} must be module:Name, for a module in this folder or installed")
+    with contract.blamed(f"importing {name}"):
+        return pkgutil.resolve_name(f"{module}:{attribute}")
+
+
+def _unknown(name: str) -> InputError:
+    import gymnasium
+
+    if name in gymnasium.registry:
+        return InputError(f"gymnax has no {name}; for Gymnasium's, write gymnasium/{name}")
+    return unknown("environment", name, names())

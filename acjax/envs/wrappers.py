@@ -8,6 +8,7 @@ from flax import struct
 from jax import Array
 
 from acjax.envs.registry import make
+from acjax.errors import InputError
 from acjax.fields import FRACTION, number, setting
 
 
@@ -28,6 +29,8 @@ class DiscountAsDeath:
 
     def __init__(self, env: Any, gamma: float) -> None:
         inner = make(env)
+        if inner.on_host:
+            raise InputError(f"{inner.name} runs on the host; this needs a JAX environment")
         self.inner, self.finite_horizon = inner.simulator, inner.finite_horizon
         self.name = f"DiscountAsDeath({inner.name})"
         self.default_params = DeathParams(inner.params, number("gamma", gamma, float, FRACTION))

@@ -54,6 +54,10 @@ def choose_layout(agent: Agent, template: State, runs: int, episodes: int, split
             f"one run needs about {memory.in_gb(need)}, and a device has {memory.in_gb(limit)}; "
             "use fewer num_envs, num_steps or episodes, or a smaller network"
         )
+    if agent.env.on_host:
+        if split or jax.process_count() > 1:
+            raise InputError(f"{agent.env.name} runs on the host, so on one device of one process")
+        return Layout(Mesh(available[:1], "runs"), 1)
     if split:
         sharding.check(agent, len(available))
         return Layout(Mesh(available, sharding.AXIS), 1, split)
@@ -129,6 +133,8 @@ def _program(fn: Callable[..., Any], layout: Layout, *static: Any) -> Callable[.
     on_device.__name__ = fn.__name__  # for profiles and compilation logs
     if layout.split:
         return tuned_jit(sharding.over(layout.mesh, on_device), out_shardings=layout.sharding)
+    if layout.mesh.size == 1:
+        return tuned_jit(on_device, out_shardings=layout.sharding)
     runs, everywhere = PartitionSpec("runs"), PartitionSpec()
     # The check refuses environments whose first state holds constants, which is nearly all.
     mapped = jax.shard_map(

@@ -62,7 +62,7 @@ def _describe_agent(agent: Agent) -> dict[str, Any]:
         for name, slot in found.items()
         if slot.parts and slot.value is not None and type(slot.value) not in slot.parts.values()
     }
-    if agent.env.id is None:
+    if agent.env.id is None or envs.imports_code(agent.env.id):
         custom["env"] = agent.env.name
     for name in ("losses", "metrics"):
         if getattr(agent, name):
@@ -79,6 +79,8 @@ def _rebuild_agent(row: dict[str, Any], swept: dict[str, Any], parts: Mapping[st
     own = {name: _find(name, wanted, swept.get(name), parts) for name, wanted in custom.items()}
     row |= own
     algorithm, env = row.pop("algorithm"), row.pop("env")
+    if isinstance(env, str) and envs.imports_code(env):
+        raise InputError(f"settings.json is damaged: {env} is not listed under custom")
     base = row.pop("agent") if "agent" in own else preset(algorithm)(env)
     base = base.replace(env=envs.make(env))
     # Only what differs is set, as that skips the check for parameters that are never read.
@@ -97,6 +99,11 @@ def _rebuild_agent(row: dict[str, Any], swept: dict[str, Any], parts: Mapping[st
 def _find(name: str, wanted: Any, shown: Any, parts: Mapping[str, Any]) -> Any:
     """The object that the user passed again for a row."""
     text = wanted if isinstance(wanted, str) else f"({', '.join(wanted)})"
+    if name == "env" and name not in parts and envs.imports_code(text):
+        raise InputError(
+            f"this run's environment is {text}, and a folder never imports code by itself; add "
+            f"--env {text}, or from Python env={text!r}"
+        )
     if name not in parts:
         raise InputError(
             f"this run has a {name} of your own, {text}; open it from Python and pass that again, "

@@ -14,6 +14,7 @@ import filelock
 import jax
 import numpy as np
 
+from acjax import envs
 from acjax.errors import InputError
 from acjax.runs import checkpoints, description
 from acjax.runs.checkpoints import Checkpoints
@@ -77,6 +78,12 @@ class Folder:
         if missing := {*_ENTRIES, *description.ENTRIES} - data.keys():
             raise InputError(f"{path} is damaged: it lacks {min(missing)}")
         return data
+
+    def imported_envs(self) -> list[str]:
+        """The `module:Name` environments, which the user must name again to open the folder."""
+        data = self.settings()
+        names = {str((data["settings"] | row).get("env")) for row in data["rows"]}
+        return sorted(filter(envs.imports_code, names))
 
     def save(self, record: Record) -> None:
         self.checkpoints.save(record.arrays)

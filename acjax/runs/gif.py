@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from acjax import evaluation
+from acjax import evaluation, inference
 from acjax.agent import Agent
 from acjax.errors import InputError
 from acjax.state import State
@@ -47,15 +47,16 @@ def save_gif(
 @jax.jit
 def _episode(agent: Agent, state: State, key: Array, greedy: Any) -> Any:
     def step(carry: Any, key: Array) -> Any:
-        obs, env_state = carry
+        obs, env_state, memory = carry
         action_key, env_key = jax.random.split(key)
-        action = evaluation.choose(agent, state, obs, action_key, greedy)
+        action, memory = evaluation.choose(agent, state, memory, obs, action_key, greedy)
         obs, after, outcome = agent.env.step(agent.env.prepare(env_key), env_state, action)
         ended = outcome.terminated | outcome.truncated
-        return (obs, after), (env_state, outcome.reward, ended)
+        return (obs, after, memory), (env_state, outcome.reward, ended)
 
     keys = jax.random.split(key, MOST_FRAMES + 1)
-    return jax.lax.scan(step, agent.env.reset(keys[0]), keys[1:])[1]
+    start = *agent.env.reset(keys[0]), inference.new_memory(agent, keys[0], ())
+    return jax.lax.scan(step, start, keys[1:])[1]
 
 
 def _innermost(env_state: Any) -> Any:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from acjax import inference
 from acjax.batch import Batch, Metrics
 from acjax.errors import InputError
 from acjax.networks import parameter_names
@@ -30,8 +31,8 @@ class Update:
     def ignored(self, agent: Agent) -> dict[str, str]:
         """Settings that this update has no use for, each with the reason."""
         reasons = {}
-        shape = agent.env.spaces.input_shape
-        if not agent.network.apart and "critic" not in parameter_names(agent.module, shape):
+        network = agent.network
+        if not network.apart and "critic" not in parameter_names(network, agent.env.spaces):
             reasons["critic_lr_scale"] = "a shared network has one rate; use value_coef"
         if agent.rollout.num_steps == 1:
             reasons |= dict.fromkeys(("lam", "n", "target_lam"), "a rollout has only one step")
@@ -55,21 +56,21 @@ class Update:
 def with_values(agent: Agent, params: Any, b: Batch) -> Batch:
     """Fill in V(s), V(s') and log π/μ. What no estimator reads is never computed."""
 
-    def critic(obs: Array) -> Array:
-        return agent.forward(params, obs).value
+    def successors(since: int = 0) -> Array:
+        """From the memory that each step left, before an episode's end could clear it."""
+        inputs = jax.tree.map(lambda x: x[since:], (b.next_obs, memories))
+        return inference.forward(agent, params, *inputs)[0].value
 
-    outputs = agent.forward(params, b.obs)
+    outputs, memories = inference.replay(agent, params, b)
     b = b.replace(log_ratios=b.masked(outputs.policy.log_prob(b.actions) - b.log_probs))
     if not agent.has_critic:
         return b.replace(values=jnp.zeros_like(b.rewards), next_values=jnp.zeros_like(b.rewards))
     values = b.masked(outputs.value)
     if len(values) == 1:
-        return b.replace(values=values, next_values=jnp.where(b.terminated, 0, critic(b.next_obs)))
+        return b.replace(values=values, next_values=jnp.where(b.terminated, 0, successors()))
     # A successor is the next step's state, except at a time limit, so V(s') is mostly known.
     next_values = jax.lax.cond(
-        b.truncated[:-1].any(),
-        lambda: critic(b.next_obs),
-        lambda: jnp.concatenate([values[1:], critic(b.next_obs[-1:])]),
+        b.truncated[:-1].any(), successors, lambda: jnp.concatenate([values[1:], successors(-1)])
     )
     return b.replace(values=values, next_values=jnp.where(b.terminated, 0, next_values))
 
@@ -97,7 +98,7 @@ def gradient(agent: Agent, params: Any, b: Batch, losses: Iterable[Any]) -> tupl
     """The gradient of the sum of `losses` on a flat batch, and their metrics."""
 
     def objective(params: Any) -> tuple[Array, Metrics]:
-        outputs = agent.forward(params, b.obs)
+        outputs, _ = inference.replay(agent, params, b)
         if b.mask is not None:
             outputs = jax.tree.map(lambda x: _held(x, b.mask), outputs)
         total: Array = jnp.zeros(())

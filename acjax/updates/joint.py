@@ -56,6 +56,11 @@ class Epochs(Joint):
     minibatches: int = static(8, "steps per pass")
 
     def check(self, agent: Agent) -> None:
+        if agent.network.recurrent and agent.rollout.num_envs % self.minibatches:
+            raise InputError(
+                f"with memory a minibatch holds whole sequences, so minibatches={self.minibatches} "
+                f"must divide num_envs={agent.rollout.num_envs}"
+            )
         if agent.rollout.size % self.minibatches:
             raise InputError(
                 f"minibatches={self.minibatches} does not divide the batch of "
@@ -78,12 +83,19 @@ class Epochs(Joint):
             new, (metrics, norms) = jax.lax.scan(step, state, order, length=steps)
             return _apart((split_roles(new.params), new.update_state, metrics, norms))
 
-        steps, order = self.epochs * self.minibatches, None
-        if self.minibatches > 1:
-            order = permutations(key, self.epochs, len(b.rewards)).reshape(steps, -1)
+        steps = self.epochs * self.minibatches
+        order = self._order(agent, key) if self.minibatches > 1 else None
         roles, opt_states, metrics, norms = map(operator.or_, *in_halves(passes))
         state = state.replace(params=join_roles(roles), update_state=opt_states)
         return state, merge(jax.tree.map(jnp.mean, metrics), grad_norm(norms))
+
+    def _order(self, agent: Agent, key: Array) -> Array:
+        """The rows of each minibatch: any, or with memory all the steps of some environments."""
+        steps, rollout = self.epochs * self.minibatches, agent.rollout
+        if not agent.network.recurrent:
+            return permutations(key, self.epochs, rollout.size).reshape(steps, -1)
+        envs = permutations(key, self.epochs, rollout.num_envs).reshape(steps, 1, -1)
+        return (jnp.arange(rollout.length)[:, None] * rollout.num_envs + envs).reshape(steps, -1)
 
 
 def _step(agent: Agent, state: State, b: Batch) -> tuple[State, Metrics, Metrics]:

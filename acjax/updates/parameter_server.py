@@ -71,6 +71,11 @@ class ParameterServer(Update):
         )
 
     def check(self, agent: Agent) -> None:
+        if agent.env.on_host:
+            raise InputError(
+                f"a3c keeps its idle workers' environments as arrays, and {agent.env.name} runs "
+                "on the host; use a2c"
+            )
         if _off_policy(agent.target) and not _off_policy(agent.advantage):
             raise InputError("target=vtrace has nothing to correct unless advantage=vtrace too")
 

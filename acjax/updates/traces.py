@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from acjax import inference
 from acjax.advantages import GAE, TD, LambdaReturn, MonteCarlo
 from acjax.batch import Batch, Metrics
 from acjax.errors import InputError
@@ -86,7 +87,7 @@ def _learn(agent: Agent, state: State, role: str, pull: Any, e: list[Array], b: 
 
 def _score(params: Any, agent: Agent, role: str, b: Batch) -> Array:
     """What the trace follows: V for the critic, and log π + c sign(δ) H for the actor."""
-    outputs = agent.forward(params, b.obs)
+    outputs, _ = inference.replay(agent, params, b)
     if role == "critic":
         return outputs.value
     weight = agent.gamma**b.time if agent.discount_gradient else 1
@@ -101,8 +102,8 @@ def _each(fn: Any, traces: list[Array], b: Batch) -> Any:
     def one(e: list[Array], i: Any) -> Any:
         return fn(e, b.map(lambda x: x[i]))
 
-    if len(b.obs) > 1:
-        return jax.vmap(one)(traces, jnp.arange(len(b.obs)))
+    if len(b.rewards) > 1:
+        return jax.vmap(one)(traces, jnp.arange(len(b.rewards)))
     return jax.tree.map(lambda x: x[None], one([x[0] for x in traces], 0))
 
 

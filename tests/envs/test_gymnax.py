@@ -3,8 +3,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import struct
-from gymnax.environments import environment, spaces
 from gymnax.wrappers import FlattenObservationWrapper, LogWrapper
 from numpy.testing import assert_allclose
 
@@ -12,6 +10,7 @@ import acjax
 from acjax import envs
 from tests import toys
 from tests.toys import KEY, small_a2c
+from tests.worlds import Echo
 
 IDS = [name for name in gymnax.registered_envs if name != "MNISTBandit-bsuite"]  # it downloads
 FINITE = (
@@ -37,7 +36,7 @@ def test_every_environment_trains(name):
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1", "DeepSea-bsuite", "Catch-bsuite"])
 def test_resets_drawn_ahead_give_what_gymnax_gives(name):
     env = acjax.a2c(name, **{"env.max_steps_in_episode": 5}).env
-    action = jnp.int32(1) if env.spaces.discrete_actions else jnp.ones(1)
+    action = jnp.int32(1) if env.spaces.choices else jnp.ones(1)
     ours, state = jax.jit(lambda k, s: env.step(env.prepare(k), s, action)), env.reset(KEY)[1]
     for key in jax.random.split(KEY, 12):
         obs, after, reward, *_, info = env.simulator.step(key, state, action, env.params)
@@ -57,31 +56,6 @@ def test_a_wrapper_is_not_skipped():
     assert (run.metrics["logged"][-1], run.metrics["rank"][-1]) == (9, 3)
 
 
-@struct.dataclass
-class Clock:
-    time: int
-
-
-class Echo(environment.Environment):
-    """Pays the action that it is given."""
-
-    @property
-    def default_params(self):
-        return environment.EnvParams(max_steps_in_episode=4)
-
-    def reset_env(self, key, params):
-        return jnp.zeros(1), Clock(0)
-
-    def step_env(self, key, state, action, params):
-        return jnp.zeros(1), Clock(state.time + 1), action[0], jnp.bool_(False), {}
-
-    def action_space(self, params):
-        return spaces.Box(-2, 2, (1,), jnp.float32)
-
-    def observation_space(self, params):
-        return spaces.Box(0, 1, (1,), jnp.float32)
-
-
 def test_the_environment_gets_the_clipped_action_and_the_loss_the_sampled_one():
     def errors(b):
         a = b.actions[..., 0]
@@ -93,6 +67,7 @@ def test_the_environment_gets_the_clipped_action_and_the_loss_the_sampled_one():
 
     agent = small_a2c(Echo(), num_envs=500, metrics=errors, **toys.RAW)
     state = acjax.init(agent, KEY, 4000)
+    state = state.replace(params=jax.tree.map(jnp.zeros_like, state.params))  # N(0, 1)
     metrics = acjax.step(agent, state)[1]
     assert metrics["largest"] > 3
     assert_allclose([metrics["reward"], metrics["log_prob"]], 0, atol=1e-5)

@@ -1,0 +1,50 @@
+"""Convolutions that suit an image's size."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from acjax.networks.initializers import orthogonal
+
+SMALLEST = 5  # pixels on an image's shorter side
+GRID = 12  # a larger image is halved until its shorter side is no longer than this
+
+
+def is_image(shape: tuple[int, ...]) -> bool:
+    """`[H, W]`, `[H, W, C]`, or `[C, H, W]` with fewer than `SMALLEST` channels."""
+    sides = shape[1:] if _channels_first(shape) else shape[:2]
+    return len(shape) in (2, 3) and min(sides) >= SMALLEST
+
+
+class Convolutions(nn.Module):
+    """4 × 4 layers of stride 2 while the image is large, then a 3 × 3 layer; ReLU after each."""
+
+    channels: int
+    layer_norm: bool
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = jnp.moveaxis(x, 1, -1) if _channels_first(x.shape[1:]) else x.reshape(*x.shape[:3], -1)
+        channels = self.channels
+        while min(x.shape[1:3]) > GRID:
+            x, channels = self._layer(x, channels, 4, 2), 2 * self.channels
+        return self._layer(x, channels, 3, 1)
+
+    def _layer(self, x: Array, channels: int, size: int, stride: int) -> Array:
+        x = nn.Conv(
+            channels,
+            (size, size),
+            stride,
+            "VALID",
+            kernel_init=orthogonal(math.sqrt(2)),
+            param_dtype=jnp.result_type(float),
+        )(x)
+        return nn.relu(jax.nn.standardize(x, epsilon=1e-5) if self.layer_norm else x)
+
+
+def _channels_first(shape: Any) -> bool:
+    return len(shape) == 3 and shape[0] < SMALLEST

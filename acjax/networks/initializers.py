@@ -1,0 +1,30 @@
+"""First weights."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def sparse(key: Array, shape: Any, dtype: Any) -> Array:
+    """Each unit reads a random tenth of its inputs, and at least one, so units interfere less."""
+    weight_key, order_key = jax.random.split(key)
+    weights = jax.random.uniform(weight_key, shape, dtype, -1, 1) / math.sqrt(shape[0])
+    order = jax.random.uniform(order_key, shape).argsort(0)
+    return jnp.where(order < max(shape[0] // 10, 1), weights, 0)
+
+
+def orthogonal(gain: float) -> Callable[..., Array]:
+    def initialize(key: Array, shape: Any, dtype: Any) -> Array:
+        def draw(key: Array) -> Array:
+            return nn.initializers.orthogonal(gain)(key, shape, dtype)
+
+        # One QR at a time under vmap: a batched one can deadlock XLA's CPU thread pool.
+        in_turn = jax.custom_batching.sequential_vmap(draw)
+        return jax.lax.platform_dependent(key, cpu=in_turn, default=draw)
+
+    return initialize

@@ -1,0 +1,77 @@
+"""Recurrent layers, and running one over episodes that begin anywhere in a rollout."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from acjax.networks.initializers import orthogonal
+
+
+def unroll(step: Callable[[Any, Any], Any], xs: Any, memory: Any, first: Array) -> Any:
+    """`step(x, memory) -> (y, memory)` over T × N rows, with memory cleared where `first` is set.
+
+    Acting is this with T = 1, so acting and learning cannot clear at different steps.
+    """
+
+    def one(memory: Any, inputs: Any) -> Any:
+        x, clear = inputs
+        memory = jax.tree.map(
+            lambda m: jnp.where(clear.reshape(-1, *(1,) * (m.ndim - 1)), 0, m), memory
+        )
+        y, memory = step(x, memory)
+        return memory, (y, memory)
+
+    if len(first) == 1:
+        return one(memory, (xs, first[0]))[1]
+    xs = jax.tree.map(lambda x: x.reshape(first.shape + x.shape[1:]), xs)
+    found = jax.lax.scan(one, memory, (xs, first))[1]
+    return jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:]), found)
+
+
+class Cell(nn.Module):
+    """The inputs' share of the gates is one product for all steps; only h's is in the loop."""
+
+    size: int
+    gates: ClassVar[int]
+    vectors: ClassVar[int]  # of `size` numbers, side by side in the memory; h is the first
+
+    @nn.compact
+    def __call__(self, x: Array, memory: Array, first: Array) -> tuple[Array, Array]:
+        width, dtype = self.gates * self.size, jnp.result_type(float)
+        from_x = nn.Dense(width, param_dtype=dtype, name="input")(x)
+        kernel = self.param("kernel", orthogonal(self.gates**0.5), (self.size, width), dtype)
+
+        def step(from_x: Array, memory: Array) -> tuple[tuple[()], Array]:
+            return (), self.update(from_x, memory[:, : self.size] @ kernel, memory)
+
+        _, memories = unroll(step, from_x, memory, first)
+        return memories[:, : self.size], memories
+
+    def update(self, from_x: Array, from_h: Array, memory: Array) -> Array:
+        raise NotImplementedError
+
+
+class GRU(Cell):
+    gates, vectors = 3, 1
+
+    def update(self, from_x: Array, from_h: Array, memory: Array) -> Array:
+        (r_x, z_x, n_x), (r_h, z_h, n_h) = jnp.split(from_x, 3, -1), jnp.split(from_h, 3, -1)
+        r, z = nn.sigmoid(r_x + r_h), nn.sigmoid(z_x + z_h)
+        return (1 - z) * jnp.tanh(n_x + r * n_h) + z * memory
+
+
+class LSTM(Cell):
+    gates, vectors = 4, 2
+
+    def update(self, from_x: Array, from_h: Array, memory: Array) -> Array:
+        i, f, g, o = jnp.split(from_x + from_h, 4, -1)
+        # The 1 starts the cell remembering.
+        c = nn.sigmoid(f + 1) * memory[:, self.size :] + nn.sigmoid(i) * jnp.tanh(g)
+        return jnp.concatenate([nn.sigmoid(o) * jnp.tanh(c), c], -1)
+
+
+CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM}

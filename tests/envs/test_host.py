@@ -1,0 +1,95 @@
+"""Gymnasium's real package, stepped from the compiled loop."""
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+
+import acjax
+from tests import toys
+from tests.toys import KEY, small_a2c, small_ppo
+from tests.worlds import HostCounter
+
+HOST = acjax.envs.make(HostCounter)
+
+
+def errors(b):
+    now, after = b.obs["time"][..., 0], b.next_obs["time"][..., 0]
+    wrong = (now != b.time) | (after != now + 1) | (b.rewards != 1)
+    wrong |= (b.terminated != (b.actions == 1)) | (b.truncated != (after == 3) & ~b.terminated)
+    return {"wrong": b.masked(wrong).sum(), "limits": b.truncated.sum()}
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings"), [(acjax.a2c, {"num_steps": 5}), (acjax.reinforce, {"num_steps": 4})]
+)
+def test_every_step_is_real_and_keeps_its_final_observation(preset, settings):
+    agent = preset(HOST, hidden=[], metrics=errors, **toys.RAW | settings)
+    metrics = acjax.train(agent, KEY, 640).metrics
+    assert np.nansum(metrics["wrong"]) == 0
+    assert np.nansum(metrics["limits"]) > 10
+
+
+def test_a_run_repeats_and_says_when_it_cannot_go_back(recwarn):
+    agent = small_ppo("gymnasium/CartPole-v1")
+    whole = acjax.train(agent, KEY, 128).state
+    half = acjax.advance(agent, acjax.init(agent, KEY, 128), 64).state
+    returns = acjax.evaluate(agent, half, KEY, 4).returns
+    toys.assert_equal(acjax.evaluate(agent, half, KEY, 4).returns, returns)
+    assert len(set(returns.tolist())) > 1
+    toys.assert_equal(acjax.advance(agent, half, 64).state.params, whole.params)
+    assert not recwarn.list
+    with pytest.warns(UserWarning, match="new episodes"):
+        again = jax.block_until_ready(acjax.advance(agent, half, 64))
+    assert again.steps == 128
+    assert toys.differ(again.state.params, whole.params)
+
+
+def test_a_sweep_runs_in_turn_and_resumes_in_the_open(tmp_path):
+    def stop(progress):
+        raise KeyboardInterrupt
+
+    agent = small_a2c("gymnasium/CartPole-v1")
+    with pytest.raises(KeyboardInterrupt):
+        acjax.sweep(agent, seeds=2, steps=128, episodes=2, out=tmp_path, callback=stop)
+    agent.env.simulator._live.clear()  # as in a new process
+    with pytest.warns(UserWarning, match="new episodes"):
+        results = acjax.resume(tmp_path)
+    assert results.steps.tolist() == [128, 128]
+    assert (results.final_returns > 5).all()
+
+
+def test_mujoco_gives_what_gymnasium_alone_gives():
+    env = acjax.envs.make("gymnasium/HalfCheetah-v5")
+    keys, action = jax.random.split(KEY, 2), np.full((2, 6), 3.0, np.float32)
+    obs, states = env.reset_all(keys)
+    outcome = env.step_all((), states, action)[2]
+    alone = gymnasium.make("HalfCheetah-v5")
+    first, _ = alone.reset(seed=int(jax.random.bits(keys[1])))
+    expected = first, *alone.step(np.ones(6, np.float32))[:2]
+    toys.assert_close((obs[1], outcome.next_obs[1], outcome.reward[1]), expected)
+
+
+def test_a_vector_environment_is_copied_with_its_size():
+    vector = gymnasium.make_vec("FrozenLake-v1", 3, vectorization_mode="sync")
+    agent = acjax.a2c(vector, hidden=[])
+    assert acjax.train(agent, KEY, 30).steps == 3 * 8
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: jax.vmap(lambda k: acjax.train(small_a2c(HOST), k, 64))(KEY[None]), "vmap"),
+        (lambda: acjax.sweep(small_a2c(HOST), steps=64, split=True), "one device"),
+        (lambda: acjax.a3c(HOST), "use a2c"),
+        (lambda: acjax.analysis.fit_critic(small_a2c(HOST), None, KEY, 9), "on the host"),
+        (lambda: acjax.ppo(HostCounter()), "function that makes one"),
+        (lambda: acjax.ppo(gymnasium.make_vec("CartPole-v1")), 'vectorization_mode="sync"'),
+        (lambda: acjax.ppo("HalfCheetah-v5"), "write gymnasium/HalfCheetah-v5"),
+        (lambda: acjax.ppo("gymnasium/Nothing-v0"), "cannot make Nothing-v0"),
+        (lambda: acjax.ppo("gymnasium/Blackjack-v1"), "FlattenObservation"),
+    ],
+)
+def test_what_the_host_cannot_do_is_refused(attempt, message):
+    with pytest.raises(acjax.InputError, match=message):
+        attempt()
