@@ -29,6 +29,7 @@ class Batch(struct.PyTreeNode):
     info: dict[str, Any]  # the environment's
     gamma: Array  # scalar
     reward_scale: Array  # scalar
+    progress: Array  # scalar: the share of the budget that was spent before this rollout
 
     mask: Any = None  # with whole episodes: False after an episode's end
 
@@ -52,7 +53,7 @@ class Batch(struct.PyTreeNode):
 
     def map(self, fn: Any) -> "Batch":
         """Apply `fn` to every per-step array."""
-        names = {f.name for f in dataclasses.fields(self)} - {"gamma", "reward_scale"}
+        names = {f.name for f in dataclasses.fields(self)} - {"gamma", "reward_scale", "progress"}
         return self.replace(**jax.tree.map(fn, {name: getattr(self, name) for name in names}))
 
     def flatten(self) -> "Batch":

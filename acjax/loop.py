@@ -1,7 +1,5 @@
 """The one training loop: collect, normalise, update, log."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -110,10 +108,11 @@ def _normalize(agent: Agent, state: State, t: Trajectory) -> tuple[State, Batch]
     if state.return_moments is not None:
         moments = state.return_moments.update(t.discounted_return, t.mask)
         state = state.replace(return_moments=moments)
-    return state, as_batch(agent, acted, state.reward_scale, t)
+    return state, as_batch(agent, state.replace(obs_moments=acted), t)
 
 
-def as_batch(agent: Agent, moments: Any, reward_scale: Array, t: Trajectory) -> Batch:
+def as_batch(agent: Agent, state: State, t: Trajectory) -> Batch:
+    moments, reward_scale = state.obs_moments, state.reward_scale
     return Batch(
         obs=inference.observe(agent, moments, t.obs),
         next_obs=inference.observe(agent, moments, t.outcome.next_obs),
@@ -127,6 +126,7 @@ def as_batch(agent: Agent, moments: Any, reward_scale: Array, t: Trajectory) -> 
         info=t.outcome.info,
         gamma=jnp.asarray(agent.gamma),
         reward_scale=reward_scale,
+        progress=state.progress,
         mask=t.mask,
     )
 

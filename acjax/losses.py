@@ -5,7 +5,7 @@ from flax import struct
 from jax import Array
 
 from acjax.batch import Batch, Metrics
-from acjax.fields import LIMIT, NON_NEGATIVE, setting
+from acjax.fields import FRACTION, LIMIT, NON_NEGATIVE, setting
 from acjax.networks import Outputs
 
 
@@ -41,10 +41,16 @@ class EntropyBonus:
     """−c H(π(·|s))."""
 
     entropy_coef: float = setting(0.003, "weight of the entropy bonus", NON_NEGATIVE)
+    entropy_anneal: float = setting(
+        0.0, "share of that weight lost, linearly, by the end", FRACTION
+    )
+
+    def weight(self, b: Batch) -> Array:
+        return self.entropy_coef * (1 - self.entropy_anneal * b.progress)
 
     def __call__(self, outputs: Outputs, b: Batch) -> tuple[Array, Metrics]:
         entropy = b.mean(outputs.policy.entropy())
-        return -self.entropy_coef * entropy, {"entropy": entropy}
+        return -self.weight(b) * entropy, {"entropy": entropy}
 
 
 @struct.dataclass

@@ -42,6 +42,9 @@ def test_excerpts_and_links(page):
 def test_examples(page, tmp_path, environment):
     """A page's Python runs as one script, and then its `acjax` commands run in order."""
     (tmp_path / "wandb.py").write_text(FAKE_WANDB)
+    files = re.findall(r"^```python file=(\S+)\n(.*?)^```$", page.read_text("utf-8"), re.M | re.S)
+    for name, code in files:
+        (tmp_path / name).write_text(code, "utf-8")
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), "utf-8")
     commands = re.findall(r"^(?:uv run )?acjax (.*)", "".join(blocks(page, "sh")), re.M)
     python = f"'{sys.executable}'"

@@ -8,6 +8,7 @@ import pytest
 
 import acjax
 from acjax import compilation, loop
+from acjax.networks import memory
 from acjax.optimizers import Descent
 from tests.toys import KEY, assert_close, small_ppo
 
@@ -39,6 +40,20 @@ def test_two_cores_give_what_one_gives(env):
         jax.jit(acjax.advance, static_argnums=2)(agent, state, 160),
     )
     assert_close(two.state, one.state, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("cell", memory.CELLS.values())
+def test_backpropagation_through_time_is_jaxs(cell):
+    rng = np.random.default_rng(0)
+    shapes = (8, 3 * cell.gates), (3, 3 * cell.gates), (2, 3 * cell.vectors)
+    inputs = [jnp.asarray(rng.normal(size=shape), float) for shape in shapes]
+    first = np.array([[0, 1], [0, 0], [1, 0], [0, 0]], bool)
+
+    def derivatives(recur):
+        slope = jax.grad(lambda x: jnp.sin(recur(cell.update, *x, first)).sum())
+        return jax.jit(lambda x: (slope(x), jax.grad(lambda x: slope(x)[1].sum())(x)))(inputs)
+
+    assert_close(derivatives(memory._recur), derivatives(memory._recur_plainly), atol=1e-5)
 
 
 def test_a_callback_is_not_called_on_both_cores():

@@ -61,7 +61,7 @@ class Simulator(struct.PyTreeNode):
         """One episode each, with the values of `critic`'s parameters or else the agent's."""
         agent, state = self.agent, self.state
         t = rollout.finish_episodes(agent, state.params, state.obs_moments, workers, random)
-        batch = loop.as_batch(agent, state.obs_moments, state.reward_scale, t)
+        batch = loop.as_batch(agent, state, t)
         return with_values(agent, state.params if critic is None else critic, batch)
 
     def replay(self, workers: Workers, random: Any, until: Array) -> Workers:

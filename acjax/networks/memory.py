@@ -45,20 +45,19 @@ class Cell(nn.Module):
         from_x = nn.Dense(width, param_dtype=dtype, name="input")(x)
         kernel = self.param("kernel", orthogonal(self.gates**0.5), (self.size, width), dtype)
 
-        def step(from_x: Array, memory: Array) -> tuple[tuple[()], Array]:
-            return (), self.update(from_x, memory[:, : self.size] @ kernel, memory)
-
-        _, memories = unroll(step, from_x, memory, first)
+        memories = _recur(type(self).update, from_x, kernel, memory, first)
         return memories[:, : self.size], memories
 
-    def update(self, from_x: Array, from_h: Array, memory: Array) -> Array:
+    @staticmethod
+    def update(from_x: Array, from_h: Array, memory: Array) -> Array:
         raise NotImplementedError
 
 
 class GRU(Cell):
     gates, vectors = 3, 1
 
-    def update(self, from_x: Array, from_h: Array, memory: Array) -> Array:
+    @staticmethod
+    def update(from_x: Array, from_h: Array, memory: Array) -> Array:
         (r_x, z_x, n_x), (r_h, z_h, n_h) = jnp.split(from_x, 3, -1), jnp.split(from_h, 3, -1)
         r, z = nn.sigmoid(r_x + r_h), nn.sigmoid(z_x + z_h)
         return (1 - z) * jnp.tanh(n_x + r * n_h) + z * memory
@@ -67,11 +66,50 @@ class GRU(Cell):
 class LSTM(Cell):
     gates, vectors = 4, 2
 
-    def update(self, from_x: Array, from_h: Array, memory: Array) -> Array:
+    @staticmethod
+    def update(from_x: Array, from_h: Array, memory: Array) -> Array:
         i, f, g, o = jnp.split(from_x + from_h, 4, -1)
         # The 1 starts the cell remembering.
-        c = nn.sigmoid(f + 1) * memory[:, self.size :] + nn.sigmoid(i) * jnp.tanh(g)
+        c = nn.sigmoid(f + 1) * jnp.split(memory, 2, -1)[1] + nn.sigmoid(i) * jnp.tanh(g)
         return jnp.concatenate([nn.sigmoid(o) * jnp.tanh(c), c], -1)
 
 
 CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM}
+
+
+def _recur_plainly(update: Any, from_x: Array, kernel: Array, memory: Array, first: Array) -> Array:
+    """The memory after each row."""
+
+    def step(from_x: Array, memory: Array) -> tuple[tuple[()], Array]:
+        return (), update(from_x, memory[:, : len(kernel)] @ kernel, memory)
+
+    return unroll(step, from_x, memory, first)[1]
+
+
+def _forward(update: Any, *inputs: Array) -> tuple[Array, Any]:
+    memories = _recur_plainly(update, *inputs)
+    return memories, (*inputs, memories)
+
+
+def _backward(update: Any, saved: Any, d_memories: Array) -> tuple[Any, ...]:
+    """Backpropagation through time. JAX's own would transpose the kernel, and add up its gradient,
+    at every step; here both are done once."""
+    from_x, kernel, memory, first, memories = saved
+    size, cleared, transposed = len(kernel), first.reshape(-1, 1), kernel.T
+    before = jnp.where(cleared, 0, jnp.concatenate([memory, memories])[: first.size])
+
+    def back(d_after: Array, step: Any) -> tuple[Array, tuple[Array, Array]]:
+        d_output, cleared, *inputs = step
+        d_x, d_h, d_before = jax.vjp(update, *inputs)[1](d_after + d_output)
+        d_before += jnp.pad(d_h @ transposed, ((0, 0), (0, memory.shape[1] - size)))
+        return jnp.where(cleared, 0, d_before), (d_x, d_h)
+
+    rows = d_memories, cleared, from_x, before[:, :size] @ kernel, before
+    steps = [x.reshape(*first.shape, -1) for x in rows]
+    d_memory, found = jax.lax.scan(back, jnp.zeros_like(memory), steps, reverse=True)
+    d_x, d_h = (x.reshape(from_x.shape) for x in found)
+    return d_x, before[:, :size].T @ d_h, d_memory, None
+
+
+_recur = jax.custom_vjp(_recur_plainly, nondiff_argnums=(0,))
+_recur.defvjp(_forward, _backward)

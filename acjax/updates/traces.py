@@ -92,7 +92,7 @@ def _score(params: Any, agent: Agent, role: str, b: Batch) -> Array:
         return outputs.value
     weight = agent.gamma**b.time if agent.discount_gradient else 1
     # The trace is multiplied by δ, so with its sign the bonus always favours entropy.
-    bonus = agent.entropy.entropy_coef * jnp.sign(b.advantages) * outputs.policy.entropy()
+    bonus = agent.entropy.weight(b) * jnp.sign(b.advantages) * outputs.policy.entropy()
     return weight * outputs.policy.log_prob(b.actions) + bonus
 
 
