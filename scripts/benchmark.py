@@ -1,6 +1,6 @@
 """Speed, compile time and peak memory. docs/performance.md has the method and the figures.
 
-peers    acjax beside rejax on four workloads (the default)
+peers    acjax beside rejax on four workloads, and alone on a CNN and a GRU (the default)
 presets  every preset with its default settings, against a2c
 memory   peak memory at ten times the steps
 logging  what progress, logs, checkpoints and the plot cost a sweep
@@ -27,19 +27,21 @@ HERE = Path(__file__).resolve().parent
 REJAX = HERE.parent / ".venv-rejax"
 
 
-def job(algorithm: str, env: str, steps: int, runs: int = 1, **settings: int) -> Job:
+def job(algorithm: str, env: str, steps: int, runs: int = 1, **settings: Any) -> Job:
     found = {"algorithm": algorithm, "env": env, "steps": steps, "runs": runs}
     return {"library": "acjax", "settings": settings, **found}
 
 
 SINGLE = {"num_envs": 4, "num_steps": 128, "epochs": 4, "minibatches": 4}
+MINATAR = {"num_envs": 64, "num_steps": 128, "epochs": 4, "minibatches": 8}
 WORKLOADS = {
     "single": job("ppo", "CartPole-v1", 2**18, **SINGLE),
     "a2c": job("a2c", "CartPole-v1", 2**19, num_envs=16, num_steps=8),
     "sweep": job("ppo", "CartPole-v1", 2**16, 32, **SINGLE),
-    "minatar": job(
-        "ppo", "Breakout-MinAtar", 2**17, num_envs=64, num_steps=128, epochs=4, minibatches=8
-    ),
+    "minatar": job("ppo", "Breakout-MinAtar", 2**17, network="mlp", **MINATAR),
+    # rejax has neither of these networks.
+    "cnn": job("ppo", "Breakout-MinAtar", 2**15, network="cnn", **MINATAR) | {"alone": True},
+    "gru": job("ppo", "CartPole-v1", 2**16, memory="gru") | {"alone": True},
 }
 
 
@@ -136,12 +138,16 @@ def peers(rounds: int, only: list[str]) -> None:
     install_rejax()
     headings = "acjax, steps/s", "rejax, steps/s", "ratio", "compile, s", "peak, MB"
     line("workload", *headings, heading=True)
+    places = {}
     for name in only or WORKLOADS:
-        jobs = [WORKLOADS[name] | {"library": library} for library in ("acjax", "rejax")]
-        with interleaved(jobs, rounds) as (a, b):
-            pairs = f"{a.compile} / {b.compile}", f"{a.peak:.0f} / {b.peak:.0f}"
-            line(name, a.rate, b.rate, ratio(a, b), *pairs)
-    print(f"\nacjax: {a.answers[0]['where']}; rejax: {b.answers[0]['where']}")
+        libraries = ("acjax",) if WORKLOADS[name].get("alone") else ("acjax", "rejax")
+        with interleaved([WORKLOADS[name] | {"library": x} for x in libraries], rounds) as workers:
+            a, *peer = workers
+            against = (peer[0].rate, ratio(a, peer[0])) if peer else ("", "")
+            compiles = " / ".join(x.compile for x in workers)
+            line(name, a.rate, *against, compiles, " / ".join(f"{x.peak:.0f}" for x in workers))
+            places |= {k: x.answers[0]["where"] for k, x in zip(libraries, workers, strict=True)}
+    print("\n" + "; ".join(f"{library}: {where}" for library, where in places.items()))
 
 
 def presets(rounds: int, only: list[str]) -> None:

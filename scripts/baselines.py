@@ -1,0 +1,91 @@
+"""How well PPO learns, beside published figures: the table in docs/baselines.md.
+
+The settings were chosen on seed 1000, and these runs use seed 0.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import acjax
+
+
+class Task(NamedTuple):
+    env: str
+    steps: int
+    seeds: int
+    published: str
+    settings: dict[str, Any] = {}  # noqa: RUF012
+    solved: float | None = None  # the return at which a run counts as solved
+
+
+MINATAR: dict[str, Any] = {}
+MUJOCO: dict[str, Any] = {}
+SUITES = {
+    "classic": [
+        Task("CartPole-v1", 100_000, 8, "500 (100k)", solved=475),
+        Task("Acrobot-v1", 500_000, 8, "−73.5 (1M)", solved=-90),
+        Task("Pendulum-v1", 500_000, 8, "−172 (100k)", solved=-190),
+        Task("MountainCar-v0", 1_000_000, 8, "−110 (1M)", solved=-115),
+        Task("MountainCarContinuous-v0", 200_000, 8, "88.3 (20k)", solved=88),
+    ],
+    "minatar": [
+        Task(f"{game}-MinAtar", 10_000_000, 4, published, MINATAR)
+        for game, published in (
+            ("Breakout", "43.4"),
+            ("Asterix", "15.0"),
+            ("Freeway", "58.8"),
+            ("SpaceInvaders", "about 168"),
+        )
+    ],
+    "cnn": [Task("Breakout-MinAtar", 1_000_000, 2, "")],
+    "memory": [
+        Task("MemoryChain-bsuite", 500_000, 4, "", {"memory": memory}, solved=0.9)
+        for memory in ("none", "gru", "lstm")
+    ],
+    "brax": [Task("brax/inverted_pendulum", 200_000, 4, "", solved=950)],
+    "mujoco": [Task("gymnasium/HalfCheetah-v5", 1_000_000, 4, "1,443", MUJOCO)],
+}
+
+
+def row(task: Task, out: Path | None) -> list[str]:
+    agent = acjax.ppo(task.env, **task.settings)
+    name = task.env + "".join(f" {k}={x}" for k, x in task.settings.items() if k == "memory")
+    folder = out and out / name.replace("/", "-").replace(" ", "-")
+    options: dict[str, Any] = {"steps": task.steps, "seeds": task.seeds, "progress": True}
+    returns = acjax.sweep(agent, out=folder, **options).final_returns
+
+    def number(x: float) -> str:
+        return f"{x:,.{2 if abs(returns).max() < 10 else 0 if abs(x) > 70 else 1}f}".replace(
+            "-", "−"
+        )
+
+    low, high = acjax.interval(returns)
+    return [
+        name,
+        f"{task.steps / 1e6:g}M",
+        number(returns.mean()),
+        "" if np.isnan(low) else f"{number(acjax.iqm(returns))} ({number(low)} to {number(high)})",
+        "; ".join(map(number, returns)),
+        "" if task.solved is None else f"{(returns >= task.solved).sum()} of {task.seeds}",
+        task.published,
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES), help="suites")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="keep run folders here")
+    options = parser.parse_args()
+    acjax.setup()
+    print("| task | steps | mean | IQM (95% interval) | every seed | solved | published |")
+    print("|---|--:|--:|--:|---|--:|--:|")
+    for suite in options.only:
+        for task in SUITES[suite]:
+            print("|", " | ".join(row(task, options.out and options.out / suite)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
