@@ -4,6 +4,7 @@ Brax's own wrappers fold the time limit into `done`, drop the final observation 
 episode in the same state, so this wraps the bare task.
 """
 
+import contextlib
 from typing import Any
 
 import jax
@@ -32,7 +33,8 @@ class Brax(environment.Environment):
     @classmethod
     def named(cls, name: str) -> "Brax":
         try:
-            from brax import envs
+            with contextlib.redirect_stdout(None):  # it reports optional packages as failures
+                from brax import envs
         except ImportError:
             raise InputError("Brax needs its extra: install acjax[brax]") from None
         if name not in envs._envs:  # it has no public list

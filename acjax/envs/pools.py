@@ -4,12 +4,14 @@ Their state cannot be copied, so a run's state holds only a ticket: which pool i
 how far. A ticket is stale once the pool has moved on, or in another process.
 """
 
+import contextlib
 import functools
 import itertools
 import secrets
+import sys
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
@@ -81,7 +83,18 @@ class Pools:
     def _new(self, size: int) -> SyncVectorEnv:
         # Gymnasium's default would reset in a step of its own, with a made-up reward and action.
         makers = list(itertools.islice(itertools.cycle(self.makers), size))
-        return SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
+        with _mujoco_quiet():
+            return SyncVectorEnv(makers, autoreset_mode=AutoresetMode.DISABLED)
+
+
+@contextlib.contextmanager
+def _mujoco_quiet() -> Iterator[None]:
+    """The first environment has shown any warning about its model; each copy would repeat it."""
+    with contextlib.ExitStack() as stack:
+        if mujoco := sys.modules.get("mujoco"):
+            stack.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
+            mujoco.set_mju_user_warning(lambda message: None)
+        yield
 
 
 def named(name: str) -> Pools:
