@@ -80,7 +80,9 @@ def _swap_parts(agent: Agent, values: dict[str, Any]) -> tuple[Agent, list[Any]]
         if slot.name == "optimizer" and (
             callable(value) or isinstance(value, optax.GradientTransformation)
         ):
-            return Optax(value)
+            return Optax(value).checked()
+        if slot.name == "network" and value in ("gru", "lstm"):
+            raise InputError(f"memory is a setting of its own: write memory={value}")
         if isinstance(value, list | tuple):
             options = ", ".join(slot.parts)
             raise InputError(f"{slot.name} takes one of {options}; to sweep, write them as a,b")
@@ -99,8 +101,8 @@ def _suited(agent: Agent) -> dict[str, Any]:
     suited: dict[str, Any] = {}
     if not isinstance(agent.network, Custom):
         suited["network"] = usual_network(agent.env.spaces)
-    if agent.env.on_host and len(agent.env.simulator.makers) > 1:  # a vector environment was given
-        suited["num_envs"] = len(agent.env.simulator.makers)
+    if agent.env.on_host and agent.env.simulator.size:
+        suited["num_envs"] = agent.env.simulator.size
     return suited
 
 

@@ -1,11 +1,32 @@
 """The error for bad input, which the command line prints as one line."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parent), "<")
 
 
 class InputError(ValueError):
     """Something that the user gave cannot be used. The message names the cause."""
+
+
+@contextlib.contextmanager
+def blamed(doing: str) -> Iterator[None]:
+    """An exception in the user's code becomes bad input, with the line that it came from."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+        where = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{doing} failed{where}: {type(error).__name__}: {cause}") from error
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

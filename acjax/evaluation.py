@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 
@@ -59,14 +60,17 @@ def as_tables(agent: Agent, state: State) -> tuple[Array, Array | None]:
 
 def act(
     agent: Agent, state: State, memory: Any, obs: Any, key: Array, greedy: bool = False
-) -> tuple[Array, Any]:
+) -> tuple[Any, Any]:
     """An action that the environment accepts, and the memory to pass next.
 
-    Begin each episode with `memory=None`. In a batch, zero the memory's rows whose episode ended.
+    Begin each episode with `memory=None`. In a batch, zero those rows of `memory.network`.
     """
     check_state(state)
     action, memory = choose(agent, state, memory, obs, key, greedy)
-    return agent.env.executable(action), memory
+    action = agent.env.executable(action)
+    if agent.env.on_host and not traced(action):  # Gymnasium wants NumPy's arrays and scalars
+        return np.asarray(action, agent.env.simulator.action_space().dtype)[()], memory
+    return action, memory
 
 
 def evaluate(

@@ -8,7 +8,7 @@ import optax
 from flax import struct
 from jax import Array
 
-from acjax.errors import InputError
+from acjax.errors import InputError, blamed
 from acjax.fields import FRACTION, LIMIT, NON_NEGATIVE, POSITIVE, choice, internal, setting
 from acjax.packing import pack, squared_norm, unpack
 
@@ -51,10 +51,13 @@ class Optax:
         return not callable(self.optax_source)
 
     def at(self, rate: Any) -> optax.GradientTransformation:
-        found = self.optax_source if self.has_rate else self.optax_source(rate)
-        if not isinstance(found, optax.GradientTransformation):
-            raise InputError("optimizer must be an optax optimiser, or a function from lr to one")
-        return found
+        return self.optax_source if self.has_rate else self.optax_source(rate)
+
+    def checked(self) -> "Optax":
+        with blamed("calling optimizer(lr)"):
+            if not isinstance(self.at(1e-3), optax.GradientTransformation):
+                raise InputError("optimizer must be an optax optimiser, or a function of lr to one")
+        return self
 
 
 OPTIMIZERS = {"adam": Adam, "rmsprop": RMSProp, "sgd": SGD}

@@ -1,5 +1,6 @@
 """How much does each step from REINFORCE to PPO gain, when each has its own tuned rate?"""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,45 +10,47 @@ from _common import TUNING_SEED, Experiment, over_seeds, panels, steps_axis
 import acjax
 
 RATES = [1e-3, 3e-3, 1e-2, 3e-2]
-TUNED: dict[str, Any] = {  # a bound sets the step size of traces, so their rate is 1 / kappa
-    "reinforce": ("lr", RATES),
-    "batch_ac": ("lr", RATES),
-    "online_ac": ("lr", [3e-4, 1e-3, 3e-3, 1e-2]),
-    "a2c": ("lr", RATES),
-    "a3c": ("lr", RATES),
-    "ac_lambda": ("kappa", [10, 3, 1, 0.3]),
-    "ppo": ("lr", RATES),
+RUNGS: dict[str, Any] = {  # each with the setting that is tuned, and its values
+    "REINFORCE": (partial(acjax.reinforce, advantage="return"), "lr", RATES),
+    "with a baseline": (acjax.reinforce, "lr", RATES),
+    "batch AC": (acjax.batch_ac, "lr", RATES),
+    "online AC": (acjax.online_ac, "lr", [3e-4, 1e-3, 3e-3, 1e-2]),
+    "A2C": (acjax.a2c, "lr", RATES),
+    "A3C": (acjax.a3c, "lr", RATES),
+    "AC(λ)": (acjax.ac_lambda, "kappa", [10, 3, 1, 0.3]),  # its step size is about 1 / kappa
+    "PPO": (acjax.ppo, "lr", RATES),
 }
-TUNING_SEEDS, SEEDS, POINTS = 3, 12, 10  # 4 × 3 = 12 runs, so both sweeps share a program
+TUNING_SEEDS, SEEDS = 4, 16  # 4 × 4 = 16 runs, so both sweeps share a program
+EVERY = 4096  # steps between evaluations
 
 experiment = Experiment(__doc__)
-budgets = (
-    {"CartPole-v1": 10_000} if experiment.quick else {"CartPole-v1": 80_000, "Acrobot-v1": 120_000}
-)
-names = ["reinforce", "a2c"] if experiment.quick else list(TUNED)
-points = 2 if experiment.quick else POINTS
-figure, axes = panels(len(budgets))
+points = {"CartPole-v1": 2} if experiment.quick else {"CartPole-v1": 16, "Acrobot-v1": 24}
+rungs = {name: RUNGS[name] for name in ("REINFORCE", "A2C")} if experiment.quick else RUNGS
+figure, axes = panels(len(points))
+figure.set_size_inches(10, 4.2)
 tables = []
 
-for ax, (env, steps) in zip(axes, budgets.items(), strict=True):
-    options: dict[str, Any] = {"steps": steps, "eval_every": steps // points, "episodes": 8}
-    for i, name in enumerate(names):
-        agent, (setting, values) = getattr(acjax, name)(env), TUNED[name]
+for ax, (env, count) in zip(axes, points.items(), strict=True):
+    options: dict[str, Any] = {"steps": count * EVERY, "eval_every": EVERY, "episodes": 4}
+    for i, (name, (preset, setting, values)) in enumerate(rungs.items()):
+        agent = preset(env)
         tried = acjax.sweep(
             agent, {setting: values}, seeds=TUNING_SEEDS, seed=TUNING_SEED, **options
         )
-        best = {
-            setting: values[np.nan_to_num(tried.evaluations.mean((1, 2)), nan=-np.inf).argmax()]
-        }
+        areas = np.nan_to_num(tried.evaluations.mean((1, 2)), nan=-np.inf)
+        best = {setting: values[areas.argmax()]}
         found = acjax.sweep(acjax.configure(agent, **best), seeds=SEEDS, **options)
-        experiment.say(env, name, best, f"final return {acjax.iqm(found.final_returns):.0f}")
+        scores = found.evaluations.mean(-1)
+        low, high = acjax.interval(scores)
+        experiment.say(env, name, best, f"mean {acjax.iqm(scores):.0f} ({low:.0f} to {high:.0f})")
 
-        x = np.arange(1, points + 1) * (steps // points)
+        x = EVERY * np.arange(1, count + 1)
         over_seeds(ax, i, x, found.evaluations.T, name * (ax is axes[0]))
-        labels = {"env": env, "algorithm": name, "tuned": setting, "value": best[setting]}
-        tables.append(found.evaluation_curves().assign(**labels).drop(columns="run"))
-    ax.set(title=env, ylabel="evaluated return")
+        labels = {"env": env, "rung": name}
+        tables.append(tried.evaluation_curves().assign(part="tuning", **labels))
+        tables.append(found.evaluation_curves().assign(part="curves", **labels, **best))
+    ax.set(title=env, ylabel="evaluated return", xscale="log")
     steps_axis(ax)
 
-figure.legend(loc="outside lower center", ncols=7)
-experiment.save(figure, pd.concat(tables))
+figure.legend(loc="outside lower center", ncols=8)
+experiment.save(figure, pd.concat(tables).drop(columns="run"))

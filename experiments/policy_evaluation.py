@@ -18,7 +18,7 @@ TARGETS: dict[str, tuple[dict[str, Any], int]] = {
     "n = 8": ({"advantage": "n_step", "n": 8}, 1),
     "λ = 0.8": ({"advantage": "gae", "lam": 0.8}, 1),
 }
-RATES = 0.001 * 2.0 ** np.arange(10)
+RATES = 0.001 * 2.0 ** np.arange(11)
 TUNING_SEEDS = 4
 
 experiment = Experiment(__doc__)
@@ -56,7 +56,10 @@ for i, (name, (settings, samples)) in enumerate(
     over_seeds(tuning, i, RATES, by_rate)
     seeds = np.repeat(np.arange(len(keys)), steps.shape[1])
     columns = {"seed": seeds, "steps": steps.ravel(), "error": errors.ravel()}
-    tables.append(pd.DataFrame({"target": name, "lr": lr, **columns}))
+    tables.append(pd.DataFrame({"part": "curves", "target": name, "lr": lr, **columns}))
+    rows, seeds = np.indices(by_rate.shape).reshape(2, -1)
+    columns = {"lr": RATES[rows], "seed": seeds, "error": by_rate.ravel()}
+    tables.append(pd.DataFrame({"part": "tuning", "target": name, **columns}))
 
 curves.set(title=f"{len(keys)} new seeds", ylabel="root mean square error", yscale="log")
 steps_axis(curves, "simulator steps")

@@ -1,22 +1,33 @@
 """What do more synchronous workers buy, and what does staleness cost, with and without V-trace?"""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 import pandas as pd
 from _common import Experiment, over_seeds, panels, series
+from flax import struct
 from jax.flatten_util import ravel_pytree
 
 import acjax
 
-ENV, RATES = "CartPole-v1", [1e-3, 3e-3]
+ENV, RATES = "CartPole-v1", [3e-4, 1e-3, 3e-3, 1e-2]
+
+
+@struct.dataclass
+class FreshGAE(acjax.advantages.GAE):
+    """The control: like V-trace it is differentiated at the server's parameters, but unweighted."""
+
+    off_policy: ClassVar[bool] = True
+
+
+ARMS = {"stale gradient": "gae", "fresh gradient": FreshGAE(), "fresh, with V-trace": "vtrace"}
 
 experiment = Experiment(__doc__)
 quick = experiment.quick
-synchronous, asynchronous = ([4], [4]) if quick else ([1, 4, 16, 64], [1, 8, 32, 128])
-steps, seeds = (2048, 1) if quick else (100_000, 8)
+synchronous, asynchronous = ([4], [4]) if quick else ([1, 4, 16, 64], [2, 8, 32, 128])
+steps, seeds = (2048, 1) if quick else (60_000, 12)
 figure, (variance, learning, stale) = panels(3)
 
 
@@ -49,29 +60,26 @@ variance.set(title="variance of A2C's gradient", xlabel="workers N", xscale="log
 tables = [pd.DataFrame({"part": "variance", "num_envs": synchronous, "variance": mean, "se": se})]
 
 options: dict[str, Any] = {"steps": steps, "seeds": seeds, "episodes": 16, "progress": True}
-if not quick:
-    experiment.say("synchronous workers")
-    grid = acjax.sweep(acjax.a2c(ENV), {"lr": RATES, "num_envs": synchronous}, **options)
-    tables.append(grid.table().assign(part="synchronous"))
-    for i, scores in enumerate(tables[-1]["training_return"].to_numpy().reshape(grid.runs.shape)):
-        over_seeds(learning, i, synchronous, scores, f"lr = {RATES[i]:g}")
-    learning.legend()
+experiment.say("synchronous workers")
+grid = acjax.sweep(acjax.a2c(ENV), {"lr": RATES, "num_envs": synchronous}, **options)
+tables.append(grid.table().assign(part="synchronous"))
+for i, scores in enumerate(tables[-1]["training_return"].to_numpy().reshape(grid.runs.shape)):
+    over_seeds(learning, i, synchronous, scores, f"lr = {RATES[i]:g}")
+learning.legend()
 learning.set(title="A2C: mean return while training", xlabel="workers N", xscale="log")
 
 experiment.say("asynchronous workers")
-axes = {"advantage": ["vtrace"] if quick else ["gae", "vtrace"], "num_workers": asynchronous}
+names = ["fresh gradient"] if quick else list(ARMS)
+axes = {"advantage": [ARMS[name] for name in names], "num_workers": asynchronous}
 # Few environments each, so that even the most workers finish many episodes.
 grid = acjax.sweep(acjax.a3c(ENV, num_envs=1, num_steps=32), axes, eval_every=steps // 5, **options)
 staleness, scores = np.nanmean(grid.metrics["staleness"], -1), grid.evaluations.mean(-1)
 tables.append(
     grid.table().assign(part="asynchronous", staleness=staleness.ravel(), evaluated=scores.ravel())
 )
-for i, name in enumerate(grid.summary()["advantage"].unique()):
+for i, name in enumerate(names):
     over_seeds(stale, i, staleness[i].mean(-1), scores[i], name)
-stale.set_xscale("symlog", linthresh=1)
-stale.set(
-    title="A3C: mean evaluated return", xlabel="mean staleness, in updates", xlim=(-0.1, None)
-)
+stale.set(title="A3C: mean of five evaluations", xlabel="mean staleness, in updates", xscale="log")
 variance.legend()
 stale.legend()
 experiment.save(figure, pd.concat(tables))

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
+from scipy import stats
 
 import acjax
 
@@ -32,7 +32,7 @@ SUITES = {
         Task("MountainCarContinuous-v0", 200_000, 8, "88.3 (20k)", solved=88),
     ],
     "minatar": [
-        Task(f"{game}-MinAtar", 10_000_000, 4, published, MINATAR)
+        Task(f"{game}-MinAtar", 10_000_000, 3, published, MINATAR)
         for game, published in (
             ("Breakout", "43.4"),
             ("Asterix", "15.0"),
@@ -40,13 +40,13 @@ SUITES = {
             ("SpaceInvaders", "about 168"),
         )
     ],
-    "cnn": [Task("Breakout-MinAtar", 1_000_000, 2, "")],
+    "cnn": [Task("Breakout-MinAtar", 1_000_000, 3, "", MINATAR | {"network": "cnn"})],
     "memory": [
         Task("MemoryChain-bsuite", 500_000, 4, "", {"memory": memory}, solved=0.9)
         for memory in ("none", "gru", "lstm")
     ],
     "brax": [Task("brax/inverted_pendulum", 200_000, 4, "", solved=950)],
-    "mujoco": [Task("gymnasium/HalfCheetah-v5", 1_000_000, 4, "1,443", MUJOCO)],
+    "mujoco": [Task("gymnasium/HalfCheetah-v5", 1_000_000, 3, "1,443", MUJOCO)],
 }
 
 
@@ -62,12 +62,11 @@ def row(task: Task, out: Path | None) -> list[str]:
             "-", "−"
         )
 
-    low, high = acjax.interval(returns)
+    half = stats.t.ppf(0.975, task.seeds - 1) * stats.sem(returns)
     return [
         name,
         f"{task.steps / 1e6:g}M",
-        number(returns.mean()),
-        "" if np.isnan(low) else f"{number(acjax.iqm(returns))} ({number(low)} to {number(high)})",
+        f"{number(returns.mean())} ± {number(half)}",
         "; ".join(map(number, returns)),
         "" if task.solved is None else f"{(returns >= task.solved).sum()} of {task.seeds}",
         task.published,
@@ -77,14 +76,17 @@ def row(task: Task, out: Path | None) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES), help="suites")
+    parser.add_argument("--env", default="", help="only tasks whose name contains this")
     parser.add_argument("--out", type=Path, metavar="DIR", help="keep run folders here")
     options = parser.parse_args()
     acjax.setup()
-    print("| task | steps | mean | IQM (95% interval) | every seed | solved | published |")
-    print("|---|--:|--:|--:|---|--:|--:|")
+    print("| task | steps | mean, with 95% interval | every seed | solved | published |")
+    print("|---|--:|--:|---|--:|--:|")
     for suite in options.only:
         for task in SUITES[suite]:
-            print("|", " | ".join(row(task, options.out and options.out / suite)), "|", flush=True)
+            if options.env in task.env:
+                cells = row(task, options.out and options.out / suite)
+                print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

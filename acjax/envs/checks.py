@@ -14,6 +14,7 @@ from acjax.envs import contract
 from acjax.envs.core import Env, Transition
 from acjax.envs.registry import make
 from acjax.envs.spaces import MASK
+from acjax.errors import blamed
 from acjax.fields import COUNT, number
 
 ENVS = 8
@@ -42,7 +43,7 @@ def check_env(env: Any, steps: int | None = None) -> None:
     usual = min(int(limit or 1000) + 2, LONGEST)
     steps = usual if steps is None else number("steps", steps, int, COUNT)
     found = [] if env.on_host else list(contract.faults(env))
-    with contract.blamed(f"playing {env.name}"):
+    with blamed(f"playing {env.name}"):
         first, sample = jax.device_get(_play(env, jax.random.key(0), steps))
     found += [*_observations(env, first, sample), *_ends(env, sample, limit)]
     if not np.isfinite(sample.outcome.reward).all():

@@ -1,43 +1,23 @@
 """What is wrong with the shapes and dtypes of a user's gymnax environment, found by tracing it."""
 
-import contextlib
-import sysconfig
-import traceback
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from acjax.envs.core import Env, adapt
-from acjax.errors import InputError
+from acjax.errors import InputError, blamed
 
 _STEP = ("obs", "state", "reward", "terminated", "truncated", "info")
 _STEP_ENV = ("obs", "state", "reward", "terminated", "info")
-_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parents[1]), "<")
-
-
-@contextlib.contextmanager
-def blamed(doing: str) -> Iterator[None]:
-    """An exception in the user's code becomes bad input, with the line that it came from."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-        where = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{doing} failed{where}: {type(error).__name__}: {cause}") from error
 
 
 def adapt_checked(simulator: Any, params: Any) -> Env:
     """`adapt`, but an environment that cannot be stepped in a loop is refused, with the cause."""
     with blamed(f"resetting {type(simulator).__name__}"):
         first = jax.eval_shape(lambda: simulator.reset(jax.random.key(0), params))
-        _require_tuple("reset", first, _STEP[:2])
+        require_tuple("reset", first, _STEP[:2])
         env = adapt(simulator, params)
 
     def loop(key: Any, action: Any) -> Any:
@@ -75,7 +55,7 @@ def faults(env: Env) -> Iterator[str]:
         return obs, state, getattr(simulator, method)(key, state, action, env.params)
 
     obs, state, result = jax.eval_shape(step)
-    _require_tuple(method, result, names)
+    require_tuple(method, result, names)
     given = dict(zip(names, result, strict=True))
     yield from _changes("the observation", obs, given["obs"], method)
     yield from _changes("state", state, given["state"], method)
@@ -96,7 +76,7 @@ def _has_gymnax_limit(simulator: Any) -> bool:
     return type(simulator).is_truncated.__module__.startswith("gymnax.")
 
 
-def _require_tuple(method: str, result: Any, names: tuple[str, ...]) -> None:
+def require_tuple(method: str, result: Any, names: tuple[str, ...]) -> None:
     if not isinstance(result, tuple) or len(result) != len(names):
         found = f"{len(result)} values" if isinstance(result, tuple) else "one value"
         raise InputError(f"{method} must return ({', '.join(names)}), and returns {found}")

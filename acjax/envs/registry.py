@@ -9,7 +9,7 @@ import jax
 
 from acjax.envs import contract
 from acjax.envs.core import Env, adapt
-from acjax.errors import InputError, unknown
+from acjax.errors import InputError, blamed, unknown
 from acjax.tabular import MDP, PROBLEMS
 
 
@@ -37,7 +37,7 @@ def make(env: Any) -> Env:
         if isinstance(env, str):
             return _named(env, jax.config.read("jax_enable_x64"))
         if isinstance(env, type) or (callable(env) and not hasattr(env, "reset")):
-            with contract.blamed(f"calling {getattr(env, '__name__', env)}()"):
+            with blamed(f"calling {getattr(env, '__name__', env)}()"):
                 made = env()
             return _adapted(made, env)
         return _adapted(env)
@@ -53,7 +53,7 @@ def _named(name: str, x64: bool) -> Env:
     from acjax.envs.host import HostEnv
 
     family, _, task = name.partition("/")
-    if family.lower() == "gymnasium":
+    if family.lower() in ("gymnasium", "gym"):
         env: Env = HostEnv.of(pools.named(task))
     elif family.lower() == "brax":
         with warnings.catch_warnings(action="ignore"):  # that they are unmaintained: see the docs
@@ -88,9 +88,9 @@ def _adapted(env: Any, maker: Any = None) -> Env:
         if maker is None:
             raise InputError(
                 "acjax needs many copies of a Gymnasium environment; give its name, as in "
-                '"gymnasium/CartPole-v1", or a function that makes one'
+                '"gymnasium/CartPole-v1", or a function that makes a new one'
             )
-        return HostEnv.of(pools.Pools([maker], env))
+        return HostEnv.of(pools.Pools([maker]))
     if any(kind.__module__.startswith("brax.") for kind in type(env).__mro__):
         brax = Brax(env)
         return adapt(brax, brax.default_params)
@@ -108,7 +108,7 @@ def _imported(name: str) -> Any:
     module = path.removeprefix("./").removesuffix(".py").replace("/", ".")
     if not all(word.isidentifier() for word in f"{module}.{attribute}".split(".")):
         raise InputError(f"{name} must be module:Name, for a module in this folder or installed")
-    with contract.blamed(f"importing {name}"):
+    with blamed(f"importing {name}"):
         return pkgutil.resolve_name(f"{module}:{attribute}")
 
 
@@ -117,4 +117,10 @@ def _unknown(name: str) -> InputError:
 
     if name in gymnasium.registry:
         return InputError(f"gymnax has no {name}; for Gymnasium's, write gymnasium/{name}")
-    return unknown("environment", name, names())
+    error = unknown("environment", name, names())
+    if "did you mean" in str(error):
+        return error
+    return InputError(
+        f"unknown environment {name!r}; choose from `acjax list`, or write gymnasium/ID, "
+        "brax/TASK, or module:Name for your own"
+    )

@@ -120,8 +120,9 @@ def _input(obs: Any, declared: Any) -> Input:
         )
     if _is_discrete(declared):
         return Input((int(declared.n),), True, int(getattr(declared, "start", 0)))
-    low, high = getattr(declared, "low", -np.inf), getattr(declared, "high", np.inf)
-    return Input(obs.shape, bool(obs.dtype == bool or np.all(low >= 0) & np.all(high <= 1)))
+    if not hasattr(declared, "low"):
+        return Input(obs.shape, type(declared).__name__ == "MultiBinary")
+    return Input(obs.shape, bool(np.all(declared.low >= 0) and np.all(declared.high <= 1)))
 
 
 def _actions(space: Any) -> tuple[tuple[int, ...], tuple[int, ...], bool]:

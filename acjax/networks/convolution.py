@@ -15,9 +15,8 @@ GRID = 12  # a larger image is halved until its shorter side is no longer than t
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
-    """`[H, W]`, `[H, W, C]`, or `[C, H, W]` with fewer than `SMALLEST` channels."""
-    sides = shape[1:] if _channels_first(shape) else shape[:2]
-    return len(shape) in (2, 3) and min(sides) >= SMALLEST
+    """`[H, W]`, `[H, W, C]`, `[C, H, W]`, or a stack of frames `[F, H, W, C]`."""
+    return len(shape) in (2, 3, 4) and min(shape[_stacked(shape) :][:2]) >= SMALLEST
 
 
 class Convolutions(nn.Module):
@@ -28,8 +27,8 @@ class Convolutions(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        x = jnp.moveaxis(x, 1, -1) if _channels_first(x.shape[1:]) else x.reshape(*x.shape[:3], -1)
-        channels = self.channels
+        x = jnp.moveaxis(x, 1, -1) if _stacked(x.shape[1:]) else x
+        x, channels = x.reshape(*x.shape[:3], -1), self.channels
         while min(x.shape[1:3]) > GRID:
             x, channels = self._layer(x, channels, 4, 2), 2 * self.channels
         return self._layer(x, channels, 3, 1)
@@ -67,5 +66,8 @@ def _convolve(x: Array, kernel: Array, strides: Any, *rest: Any, **options: Any)
     return (by_patches if jax.default_backend() == "cpu" else usual)(x, kernel)
 
 
-def _channels_first(shape: Any) -> bool:
-    return len(shape) == 3 and shape[0] < SMALLEST
+def _stacked(shape: Any) -> bool:
+    """Whether the first axis holds channels or frames: of three axes, the shorter end does."""
+    if len(shape) != 3:
+        return len(shape) == 4
+    return shape[0] < shape[2] and shape[0] != shape[1]

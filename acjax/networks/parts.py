@@ -118,7 +118,7 @@ NETWORKS = {"mlp": MLP, "cnn": CNN}
 def usual_network(spaces: Spaces) -> str:
     """A CNN for images with channels. Two axes alone are as often a table as a picture."""
     shapes = [x.shape for x in jax.tree.leaves(spaces.inputs)]
-    return "cnn" if any(len(shape) == 3 and is_image(shape) for shape in shapes) else "mlp"
+    return "cnn" if any(len(shape) > 2 and is_image(shape) for shape in shapes) else "mlp"
 
 
 @functools.cache

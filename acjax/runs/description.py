@@ -62,7 +62,7 @@ def _describe_agent(agent: Agent) -> dict[str, Any]:
         for name, slot in found.items()
         if slot.parts and slot.value is not None and type(slot.value) not in slot.parts.values()
     }
-    if agent.env.id is None or envs.imports_code(agent.env.id):
+    if _is_own(agent.env):
         custom["env"] = agent.env.name
     for name in ("losses", "metrics"):
         if getattr(agent, name):
@@ -106,7 +106,7 @@ def _find(name: str, wanted: Any, shown: Any, parts: Mapping[str, Any]) -> Any:
         )
     if name not in parts:
         raise InputError(
-            f"this run has a {name} of your own, {text}; open it from Python and pass that again, "
+            f"this run has your own {name}, {text}; open it from Python and pass that again, "
             f"as in acjax.load(folder, {name}=...)"
         )
     given = parts[name]
@@ -121,9 +121,20 @@ def _find(name: str, wanted: Any, shown: Any, parts: Mapping[str, Any]) -> Any:
     else:
         options = given if isinstance(given, list) else [given]
         found = [x for x in options if (x.name if name == "env" else label(x)) == wanted]
+        if name == "env" and not found:
+            found = [x for x in options if wanted.rpartition(":")[2] in _short_names(x)]
     if len(found) != 1:
         raise InputError(f"{name} must be this run's {text}, or a list that holds it once")
     return found[0]
+
+
+def _is_own(env: envs.Env) -> bool:
+    return env.id is None or envs.imports_code(env.id)
+
+
+def _short_names(env: envs.Env) -> set[str]:
+    """`corridor:Corridor`, `corridor.py:Corridor` and the class itself are all `Corridor`."""
+    return {env.name.rpartition(":")[2], env.replace(id=None).name}
 
 
 def _labels(parts: Any) -> tuple[str, ...]:
@@ -134,7 +145,7 @@ def _env_checksum(env: envs.Env) -> int | None:
     """Of parameters that are no settings, such as an MDP's tables."""
     fields = dataclasses.fields(env.params) if dataclasses.is_dataclass(env.params) else ()
     hidden = [getattr(env.params, f.name) for f in fields if f.metadata.get("internal")]
-    if env.id is not None or not hidden:
+    if not _is_own(env) or env.on_host or not hidden:
         return None
     return zlib.crc32(
         b"".join(np.asarray(x, np.float32).tobytes() for x in jax.tree.leaves(hidden))

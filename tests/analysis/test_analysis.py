@@ -77,6 +77,7 @@ def test_sampled_bias_is_the_exact_bias(report, name):
     assert found.error < 0.1 * found.value
     harmful = bias - (PI * bias).sum(1, keepdims=True)
     assert near(report.advantage(name)["action_bias2"], steps @ (PI * harmful**2).sum(1))
+    assert not near(report.advantage(name)["action_bias2"], found.value)
     gradient_bias = visits(GAMMA)[:, None] * PI * harmful
     assert near(report.gradient(name)["bias2"], (gradient_bias**2).sum())
 

@@ -73,6 +73,16 @@ def test_a_task_that_ends_at_its_limit_can_say_so():
     assert acjax.check_env(type("Finite", (ends,), {"finite_horizon": True})) is None
 
 
+def test_an_imported_mdp_must_be_the_runs(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for seed in (0, 1):
+        code = f"import acjax; mdp = acjax.tabular.random_mdp({seed})"
+        (tmp_path / f"mdp_{seed}.py").write_text(code)
+    acjax.sweep(acjax.a2c("mdp_0:mdp", hidden=[]), steps=128, episodes=1, out=tmp_path / "a")
+    with pytest.raises(acjax.InputError, match="other parameters"):
+        acjax.load(tmp_path / "a", env="mdp_1:mdp")
+
+
 def test_a_module_is_imported_only_when_the_user_names_it(tmp_path, monkeypatch, capsys):
     (tmp_path / "my_world.py").write_text("from tests.worlds import Counter as Mine")
     monkeypatch.chdir(tmp_path)
@@ -92,6 +102,8 @@ def test_a_module_is_imported_only_when_the_user_names_it(tmp_path, monkeypatch,
         status, text = run(command)
         assert (status, "add --env my_world:Mine" in text) == (2, True)
         assert run(f"{command} --env my_world:Mine")[0] == 0
+
+    assert acjax.load("b", env="my_world.py:Mine").finished.all()
 
     data = json.loads((tmp_path / "a/settings.json").read_text())
     data["settings"] |= {"env": "this:s", "custom": {}}

@@ -4,6 +4,7 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
+from gymnasium.wrappers import NormalizeReward
 
 import acjax
 from tests import toys
@@ -56,7 +57,38 @@ def test_a_sweep_runs_in_turn_and_resumes_in_the_open(tmp_path):
     with pytest.warns(UserWarning, match="new episodes"):
         results = acjax.resume(tmp_path)
     assert results.steps.tolist() == [128, 128]
-    assert (results.final_returns > 5).all()
+    assert np.isfinite(results.final_returns).all()
+    assert results.state.update_state["actor"].count.tolist() == [4, 4]  # Adam's steps
+    whole = acjax.sweep(agent, seeds=2, steps=128, episodes=2)
+    toys.assert_equal(*(x.select(seed=1).state.params for x in (results, whole)))
+
+
+class HostDials(gymnasium.Env):
+    observation_space = gymnasium.spaces.Dict({"action_mask": gymnasium.spaces.MultiBinary(5)})
+    action_space = gymnasium.spaces.MultiDiscrete([2, 3], start=[0, 10])
+
+    def reset(self, *, seed=None, options=None):
+        return {"action_mask": np.array([0, 1, 0, 1, 0], np.int8)}, {}
+
+    def step(self, action):
+        assert action.tolist() == [1, 11]
+        return self.reset()[0], 1.0, True, False, {}
+
+
+@pytest.mark.parametrize("make", [HostDials, HostCounter, lambda: gymnasium.make("FrozenLake-v1")])
+def test_gymnasium_takes_the_actions_of_training_and_of_act(make):
+    agent, env = small_a2c(make), make()
+    state = acjax.train(agent, KEY, 32).state
+    action, _ = acjax.act(agent, state, None, env.reset()[0], KEY)
+    assert env.action_space.contains(action)
+    env.step(action)
+
+
+def broken(**methods):
+    return type("Broken", (HostCounter,), methods)
+
+
+SAME = HostCounter()
 
 
 def test_mujoco_gives_what_gymnasium_alone_gives():
@@ -83,7 +115,12 @@ def test_a_vector_environment_is_copied_with_its_size():
         (lambda: acjax.sweep(small_a2c(HOST), steps=64, split=True), "one device"),
         (lambda: acjax.a3c(HOST), "use a2c"),
         (lambda: acjax.analysis.fit_critic(small_a2c(HOST), None, KEY, 9), "on the host"),
-        (lambda: acjax.ppo(HostCounter()), "function that makes one"),
+        (lambda: acjax.ppo(HostCounter()), "function that makes a new one"),
+        (lambda: acjax.ppo(lambda: SAME), "a new environment every time"),
+        (lambda: acjax.ppo(lambda: NormalizeReward(HostCounter())), "normalize_rewards"),
+        (lambda: acjax.ppo(broken(step=lambda *_: (0, 0, 0, {}))), "returns 4 values"),
+        (lambda: acjax.ppo(broken(step=lambda *_: (0, 0, 0, 0, {}))), "its space says"),
+        (lambda: acjax.ppo(broken(step=lambda *_: 1 / 0)), r"test_host.py:\d+: ZeroDivision"),
         (lambda: acjax.ppo(gymnasium.make_vec("CartPole-v1")), 'vectorization_mode="sync"'),
         (lambda: acjax.ppo("HalfCheetah-v5"), "write gymnasium/HalfCheetah-v5"),
         (lambda: acjax.ppo("gymnasium/Nothing-v0"), "cannot make Nothing-v0"),

@@ -30,7 +30,7 @@ def test_a_convolution_is_scipys():
     assert_allclose(layer.apply(params, image)[0], np.dstack(expected).clip(0), atol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(84, 84, 4), (4, 84, 84), (84, 84)])
+@pytest.mark.parametrize("shape", [(84, 84, 4), (9, 84, 84), (84, 84), (4, 84, 84, 3)])
 def test_a_large_image_is_halved_to_a_small_grid(shape):
     # 84 → 41 → 19 → 8 by stride 2, and then 6.
     found, _ = jax.eval_shape(Convolutions(16, False).init_with_output, KEY, np.zeros((1, *shape)))
