@@ -174,6 +174,7 @@ Distribution = Categorical | MultiCategorical | Gaussian | TanhGaussian
 
 
 def squash(u: Array, low: Array, high: Array) -> Array:
+    """tanh u, stretched from [−1, 1] to the bounds."""
     return jnp.clip(low + (high - low) * (jnp.tanh(u) + 1) / 2, low, high)  # against rounding
 
 

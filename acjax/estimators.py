@@ -14,7 +14,7 @@ result nor a gradient. `gamma`, `lam` and `n` may be traced.
 """
 
 import numbers
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -23,6 +23,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 __all__ = ["gae", "n_step", "reward_to_go", "td_error", "vtrace"]
+
+_SHORT = 32  # steps
+_FEW = 8  # terms
 
 
 class VTrace(NamedTuple):
@@ -95,7 +98,10 @@ def n_step(
             raise ValueError(f"n must be a whole number of at least 1, not {n}")
         n = min(n, jnp.iinfo(jnp.int32).max)
     delta = td_error(rewards, values, next_values, terminated, gamma=gamma)
-    return _window_sum(delta, gamma, _ends(terminated, truncated), n)
+    ends = _ends(terminated, truncated)
+    if isinstance(n, numbers.Real) and n <= _FEW:
+        return _few_terms(delta, gamma, ends, int(n))
+    return _window_sum(delta, gamma, ends, n)
 
 
 def vtrace(
@@ -130,14 +136,42 @@ def vtrace(
 def _discounted_sum(x: Array, decay: ArrayLike, ends: Array) -> Array:
     """y_t = x_t + decay_t y_{t+1}, starting afresh at each of `ends`."""
     x = x.astype(jnp.result_type(x, decay))
+    if len(x) <= _SHORT:
+        return _in_order(x, decay, ends)
+    # A CPU is quickest in order at every size. An accelerator launches a kernel for each step.
+    return jax.lax.platform_dependent(x, decay, ends, cpu=_in_order, default=_by_halves)
 
-    def back(y: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+
+def _in_order(x: Array, decay: ArrayLike, ends: Array) -> Array:
+    def back(y: Array, step: tuple[Array, Any, Array]) -> tuple[Array, Array]:
         x_t, decay_t, end = step
-        y = x_t + decay_t * jnp.where(end, 0, y)
+        y = x_t + (decay if decay_t is None else decay_t) * jnp.where(end, 0, y)
         return y, y
 
-    steps = (x, jnp.broadcast_to(decay, x.shape), ends)
-    return jax.lax.scan(back, jnp.zeros_like(x[0]), steps, reverse=True)[1]
+    steps = x, decay if jnp.ndim(decay) else None, ends
+    unroll = 4 if x.size == len(x) else 1  # with no batch, the loop's own work is most of a step
+    return jax.lax.scan(back, jnp.zeros_like(x[0]), steps, reverse=True, unroll=unroll)[1]
+
+
+def _by_halves(x: Array, decay: ArrayLike, ends: Array) -> Array:
+    """The same in log T rounds. A stretch of steps is its sum, its decay and whether it ends."""
+
+    def join(later: Any, earlier: Any) -> tuple[Array, Array, Array]:
+        y, d, end = earlier
+        return y + d * jnp.where(end, 0, later[0]), d * jnp.where(end, 0, later[1]), end | later[2]
+
+    steps = x, jnp.broadcast_to(decay, x.shape).astype(x.dtype), ends
+    return jax.lax.associative_scan(join, steps, reverse=True)[0]
+
+
+def _few_terms(x: Array, gamma: ArrayLike, ends: Array, n: int) -> Array:
+    """`_window_sum` as it is written, which is quicker for a small n that is known."""
+    x, ends = (jnp.pad(a, [(0, n - 1)] + [(0, 0)] * (x.ndim - 1)) for a in (x, ends))
+    length = len(x) - n + 1
+    y = x[n - 1 :]
+    for lag in reversed(range(n - 1)):
+        y = x[lag : lag + length] + gamma * jnp.where(ends[lag : lag + length], 0, y)
+    return y
 
 
 @jax.jit
@@ -159,7 +193,8 @@ def _window_sum(x: Array, gamma: ArrayLike, ends: Array, n: ArrayLike) -> Array:
 
 def _ends(terminated: ArrayLike, truncated: ArrayLike) -> Array:
     """Where a sum stops: at either flag, and at the last step."""
-    return jnp.logical_or(*_arrays(terminated, truncated)).at[-1].set(True)
+    ends = jnp.logical_or(*_arrays(terminated, truncated))
+    return ends | (jax.lax.broadcasted_iota(jnp.int32, ends.shape, 0) == len(ends) - 1)
 
 
 def _arrays(*inputs: ArrayLike) -> list[Array]:

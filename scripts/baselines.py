@@ -21,8 +21,12 @@ class Task(NamedTuple):
     solved: float | None = None  # the return at which a run counts as solved
 
 
-MINATAR: dict[str, Any] = {}
-MUJOCO: dict[str, Any] = {}
+MINATAR: dict[str, Any] = {
+    **{"network": "mlp", "activation": "relu", "layer_norm": True},
+    **{"num_envs": 64, "num_steps": 32, "epochs": 2, "minibatches": 4, "lr": 5e-3, "lam": 0.9},
+    **{"entropy_coef": 0.15, "entropy_anneal": 1},
+}
+MUJOCO = {"epochs": 10, "lr": 5e-4, "gamma": 0.98, "entropy_coef": 0, "squash": True}
 SUITES = {
     "classic": [
         Task("CartPole-v1", 100_000, 8, "500 (100k)", solved=475),

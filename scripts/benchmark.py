@@ -1,6 +1,9 @@
 """Speed, compile time and peak memory. docs/performance.md has the method and the figures.
 
 peers    acjax beside rejax on four workloads, and alone on a CNN and a GRU (the default)
+scaling  the same for ten times the environments, runs or width
+runs     1 to 4,096 runs at once beside rejax: the benchmark for a GPU
+startup  whole commands that solve CartPole, with and without a warm cache
 presets  every preset with its default settings, against a2c
 memory   peak memory at ten times the steps
 logging  what progress, logs, checkpoints and the plot cost a sweep
@@ -8,23 +11,19 @@ large    4,096 runs, against the 32 of the sweep workload
 """
 
 import argparse
-import contextlib
-import importlib.metadata
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
 from pathlib import Path
 from typing import Any
 
-Job = dict[str, Any]
+from benchmark_harness import Job, command, install_rejax, interleaved, line, ratio
 
-HERE = Path(__file__).resolve().parent
-REJAX = HERE.parent / ".venv-rejax"
+SIZES = {"CartPole-v1": (4, 2), "Breakout-MinAtar": (400, 3)}  # inputs and actions
 
 
 def job(algorithm: str, env: str, steps: int, runs: int = 1, **settings: Any) -> Job:
@@ -45,109 +44,96 @@ WORKLOADS = {
 }
 
 
-class Worker:
-    """A process that keeps its compiled program between rounds, and sleeps while others run."""
-
-    def __init__(self, job: Job) -> None:
-        python = REJAX / "bin" / "python" if job["library"] == "rejax" else sys.executable
-        variables = {
-            "JAX_ENABLE_COMPILATION_CACHE": "false",
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        }
-        self.answers: list[Job] = []
-        self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [python, HERE / "benchmark_worker.py", json.dumps(job)],
-            env=os.environ | variables,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self.errors,
-            text=True,
-        )
-
-    def run(self) -> None:
-        assert self.process.stdin
-        assert self.process.stdout
-        print(file=self.process.stdin, flush=True)
-        if not (line := self.process.stdout.readline()):
-            self.errors.seek(0)
-            sys.exit(f"a worker failed:\n{self.errors.read()}")
-        self.answers.append(json.loads(line))
-
-    def close(self) -> None:
-        self.process.communicate()
-        self.errors.close()
-
-    @property
-    def rates(self) -> list[float]:
-        """Steps per second in each round. The first compiles, and counts only if it is alone."""
-        return [x["steps"] / x["seconds"] for x in self.answers[1:] or self.answers]
-
-    @property
-    def rate(self) -> str:
-        return f"{statistics.median(self.rates):,.0f}"
-
-    @property
-    def compile(self) -> str:
-        """How much longer the first round took: tracing and compiling."""
-        first = self.answers[0]
-        return f"{first['seconds'] - first['steps'] / statistics.median(self.rates):.1f}"
-
-    @property
-    def peak(self) -> float:
-        return self.answers[-1]["peak"] / 1e6
+def flops(job: Job) -> int:
+    """Per environment step, in the products of two MLPs: one pass to act, and then the epochs."""
+    (inputs, actions), settings = SIZES[job["env"]], job["settings"]
+    first, second = settings.get("hidden", (64, 64))
+    weights = 2 * inputs * first + 2 * first * second + second * (actions + 1)
+    backward = 2 * weights - 2 * inputs * first  # observations need no gradient
+    # With one step on the whole batch, its forward pass could be the one that acted.
+    forwards = settings["epochs"] + 1 if "epochs" in settings else 1
+    return 2 * (forwards * weights + settings.get("epochs", 1) * backward)
 
 
-@contextlib.contextmanager
-def interleaved(jobs: list[Job], rounds: int) -> Iterator[list[Worker]]:
-    """The jobs take turns, so that a change in the machine's speed falls on all alike."""
-    with contextlib.ExitStack() as stack:
-        workers = []
-        for each in jobs:
-            workers.append(stack.enter_context(contextlib.closing(Worker(each))))
-            workers[-1].run()
-        for _ in range(rounds):
-            for worker in workers:
-                worker.run()
-        yield workers
-
-
-def ratio(a: Worker, b: Worker) -> str:
-    """The median over rounds, and the range."""
-    ratios = [x / y for x, y in zip(a.rates, b.rates, strict=True)]
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-
-
-def line(*cells: object, heading: bool = False) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-    if heading:
-        print("|---" + "|--:" * (len(cells) - 1) + "|")
-
-
-def install_rejax() -> None:
-    """It needs an old gymnax, so it gets an environment of its own, with the same JAX."""
-    jax = "jax[cuda12]" if shutil.which("nvidia-smi") else "jax"
-    pins = [f"{jax}=={importlib.metadata.version('jax')}", "rejax==0.1.3", "gymnax==0.0.9"]
-    subprocess.run(
-        ["uv", "venv", "-q", "--allow-existing", "-p", sys.executable, REJAX], check=True
-    )
-    subprocess.run(["uv", "pip", "install", "-q", "-p", REJAX, *pins], check=True)
+def compare(workloads: dict[str, Job], rounds: int) -> None:
+    """The limit is `flops` at the rate of a large product, which takes its turn with the rest."""
+    install_rejax()
+    headings = "acjax, steps/s", "rejax, steps/s", "ratio", "of the limit", "compile, s", "peak, MB"
+    line("workload", *headings, heading=True)
+    where = ""
+    for name, work in workloads.items():
+        if work.get("alone"):
+            with interleaved([work], rounds) as (a,):
+                line(name, a.rate, "", "", "", a.compile, f"{a.peak:.0f}")
+            continue
+        jobs = [work | {"library": library} for library in ("acjax", "rejax", "product")]
+        with interleaved(jobs, rounds) as (a, b, product):
+            shares = [x * flops(work) / y for x, y in zip(a.rates, product.rates, strict=True)]
+            pairs = f"{a.compile} / {b.compile}", f"{a.peak:.0f} / {b.peak:.0f}"
+            line(name, a.rate, b.rate, ratio(a, b), f"{statistics.median(shares):.0%}", *pairs)
+            limit = statistics.median(product.rates) / 1e9
+            where = f"{a.answers[0]['where']}, where a large product makes {limit:,.0f} GFLOP/s"
+    print(f"\n{where}")
 
 
 def peers(rounds: int, only: list[str]) -> None:
+    compare({name: WORKLOADS[name] for name in only or WORKLOADS}, rounds)
+
+
+def scaling(rounds: int, only: list[str]) -> None:
+    wide = {"hidden": (640, 640)}
+    larger = {
+        "envs": job("ppo", "CartPole-v1", 2**18, **SINGLE | {"num_envs": 40}),
+        "runs": job("ppo", "CartPole-v1", 2**13, 320, **SINGLE),
+        "width": job("ppo", "CartPole-v1", 2**13, **SINGLE | wide),
+        "a2c_width": job("a2c", "CartPole-v1", 2**14, num_envs=16, num_steps=8, **wide),
+    }
+    compare({name: larger[name] for name in only or larger}, rounds)
+
+
+def runs(rounds: int, only: list[str]) -> None:
+    counts = only or [str(4**i) for i in range(7)]
+    compare({f"{n} runs": WORKLOADS["sweep"] | {"runs": int(n)} for n in counts}, rounds)
+
+
+def startup(rounds: int, only: list[str]) -> None:
+    """The `single` workload for 100,000 steps. Only acjax also evaluates, saves and plots."""
     install_rejax()
-    headings = "acjax, steps/s", "rejax, steps/s", "ratio", "compile, s", "peak, MB"
-    line("workload", *headings, heading=True)
-    places = {}
-    for name in only or WORKLOADS:
-        libraries = ("acjax",) if WORKLOADS[name].get("alone") else ("acjax", "rejax")
-        with interleaved([WORKLOADS[name] | {"library": x} for x in libraries], rounds) as workers:
-            a, *peer = workers
-            against = (peer[0].rate, ratio(a, peer[0])) if peer else ("", "")
-            compiles = " / ".join(x.compile for x in workers)
-            line(name, a.rate, *against, compiles, " / ".join(f"{x.peak:.0f}" for x in workers))
-            places |= {k: x.answers[0]["where"] for k, x in zip(libraries, workers, strict=True)}
-    print("\n" + "; ".join(f"{library}: {where}" for library, where in places.items()))
+    work = WORKLOADS["single"] | {"steps": 100_000}
+    acjax = [sys.executable, "-m", "acjax"]
+    train = [*acjax, "train", "ppo", work["env"], "--steps", "100k"]
+    train += [f"{name}={x}" for name, x in SINGLE.items()]
+    found: dict[str, list[float]] = {}
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            commands = {
+                "rejax": command(work | {"library": "rejax"}),
+                "acjax, first command": [*train, "--out", "first"],
+                "acjax, new learning rate": [*train, "lr=2e-3", "--out", "second"],
+                "acjax --help": [*acjax, "--help"],
+            }
+            variables = os.environ | {"XDG_CACHE_HOME": folder}
+            for name, words in commands.items():
+                begun = time.perf_counter()
+                options: Job = {"cwd": folder, "env": variables, "input": b"\n"}
+                subprocess.run(words, capture_output=True, check=True, **options)
+                found.setdefault(name, []).append(time.perf_counter() - begun)
+            summaries = Path(folder).glob("*/summary.json")
+            scores = [json.loads(path.read_bytes())["final_returns"][0] for path in summaries]
+            if min(scores) < 475:
+                sys.exit(f"CartPole was not solved: {scores}")
+    line("command", "seconds", "over rejax's", heading=True)
+    for name, seconds in found.items():
+        shares = (x / y for x, y in zip(seconds, found["rejax"], strict=True))
+        line(name, f"{statistics.median(seconds):.2f}", f"{statistics.median(shares):.2f}")
+
+
+def against_sb3(python: Path, rounds: int) -> None:
+    line("workload", "acjax, steps/s", "Stable-Baselines3, steps/s", "ratio", heading=True)
+    for name in ("single", "a2c"):
+        theirs = WORKLOADS[name] | {"library": "sb3", "python": str(python), "steps": 2**13}
+        with interleaved([WORKLOADS[name], theirs], rounds) as (a, b):
+            line(name, a.rate, b.rate, ratio(a, b))
 
 
 def presets(rounds: int, only: list[str]) -> None:
@@ -197,15 +183,24 @@ def large(rounds: int, only: list[str]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, presets, memory, logging, large)}
+    parts = {
+        part.__name__: part
+        for part in (peers, scaling, runs, startup, presets, memory, logging, large)
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("part", nargs="?", choices=parts, default="peers")
     parser.add_argument("--rounds", type=int, default=5, help="timed rounds, after the first")
     parser.add_argument("--only", nargs="+", default=[], help="these workloads or presets")
+    parser.add_argument(
+        "--sb3", type=Path, metavar="PYTHON", help="instead, compare with Stable-Baselines3 there"
+    )
     arguments = parser.parse_args()
-    parts[arguments.part](arguments.rounds, arguments.only)
+    if arguments.sb3:
+        against_sb3(arguments.sb3, arguments.rounds)
+    else:
+        parts[arguments.part](arguments.rounds, arguments.only)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """One library on one workload, in a process of its own. `benchmark.py` starts and times these.
 
-It trains once for each line of input and answers with a line of JSON. It also runs in rejax's
-environment, where acjax is not installed.
+It trains once for each line of input and answers with a line of JSON. It also runs in the peers'
+environments, which have JAX but not acjax.
 """
 
 import json
@@ -64,7 +64,10 @@ def rejax_trainer(job: Job) -> Trainer:
         num_steps=settings["num_steps"],
         num_epochs=settings.get("epochs", 1),
         num_minibatches=settings.get("minibatches", 1),
-        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
+        agent_kwargs={
+            "activation": "tanh",
+            "hidden_layer_sizes": tuple(settings.get("hidden", (64, 64))),
+        },
         learning_rate=1e-3,
         max_grad_norm=0.5,
         total_timesteps=steps,
@@ -77,6 +80,39 @@ def rejax_trainer(job: Job) -> Trainer:
         key = jax.random.PRNGKey(seed)
         state, _ = train(key if job["runs"] == 1 else jax.random.split(key, job["runs"]))
         return int(jax.block_until_ready(state).global_step.sum())
+
+    return run
+
+
+def sb3_trainer(job: Job) -> Trainer:
+    import stable_baselines3 as sb3
+    from stable_baselines3.common.env_util import make_vec_env
+
+    settings = job["settings"]
+    options = {"n_steps": settings["num_steps"], "learning_rate": 1e-3}
+    if job["algorithm"] == "ppo":
+        rows = settings["num_envs"] * settings["num_steps"] // settings["minibatches"]
+        options |= {"n_epochs": settings["epochs"], "batch_size": rows}
+    else:
+        options |= {"use_rms_prop": False}
+
+    def run(seed: int) -> int:
+        env = make_vec_env(job["env"], settings["num_envs"])
+        model = getattr(sb3, job["algorithm"].upper())("MlpPolicy", env, seed=seed, **options)
+        return model.learn(job["steps"]).num_timesteps
+
+    return run
+
+
+def product_trainer(job: Job) -> Trainer:
+    """No library: large matrix products on all of the device, with a FLOP for a step."""
+    size, count = (1024, 16) if jax.default_backend() == "cpu" else (8192, 64)
+    x, product = jax.numpy.ones((size, size)), jax.jit(jax.numpy.matmul)
+
+    def run(seed: int) -> int:
+        for _ in range(count):
+            product(x, x).block_until_ready()
+        return 2 * size**3 * count
 
     return run
 
@@ -97,7 +133,9 @@ def main() -> None:
             ("mlir_module_duration", "compile_duration")
         )
 
-    train = {"acjax": acjax_trainer, "rejax": rejax_trainer}[job["library"]](job)
+    trainers = {"acjax": acjax_trainer, "rejax": rejax_trainer}
+    trainers |= {"sb3": sb3_trainer, "product": product_trainer}
+    train = trainers[job["library"]](job)
     jax.monitoring.register_event_duration_secs_listener(note)
     for seed, _ in enumerate(sys.stdin):
         begun = time.perf_counter()

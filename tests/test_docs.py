@@ -1,6 +1,7 @@
 """The README and the docs: examples run, excerpts match the source, and links lead somewhere."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -58,3 +59,8 @@ def test_examples(page, tmp_path, environment):
             text=True,
         )
         assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
+
+
+def test_the_api_reference_is_current():
+    built = runpy.run_path(ROOT / "scripts" / "api_reference.py")["page"]()
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == built, "run scripts/api_reference.py"

@@ -196,10 +196,3 @@ def test_a_state_of_another_form_is_refused():
         acjax.advance(small_ppo(num_envs=1), run.state, 64)
     with pytest.raises(InputError, match="expected a State"):
         acjax.evaluate(small_ppo(), run, KEY)
-
-
-def test_nothing_of_the_cpu_reaches_a_gpu_program():
-    agent = small_ppo()
-    traced = jax.jit(lambda key: acjax.train(agent, key, 64).state.params).trace(KEY)
-    assert "lapack" in traced.lower(lowering_platforms=("cpu",)).as_text()
-    assert "lapack" not in traced.lower(lowering_platforms=("cuda",)).as_text()

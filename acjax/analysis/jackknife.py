@@ -10,8 +10,10 @@ import numpy as np
 
 
 class Estimate(NamedTuple):
+    """A value and its standard error."""
+
     value: float
-    error: float  # its standard error
+    error: float
 
     def __str__(self) -> str:
         return f"{self.value:.3g} ± {self.error:.2g}"

@@ -41,6 +41,8 @@ class Probes(NamedTuple):
 
 
 class Choice(NamedTuple):
+    """The estimator with the least error, and those that the samples cannot tell from it."""
+
     best: str | None  # None if the samples cannot tell any from the rest
     tied: tuple[str, ...]  # all that are not clearly worse than the lowest
 

@@ -63,7 +63,7 @@ def _convolve(x: Array, kernel: Array, strides: Any, *rest: Any, **options: Any)
         rows = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(patches.shape[-1], -1)
         return rows.reshape(*patches.shape[:3], -1)
 
-    return (by_patches if jax.default_backend() == "cpu" else usual)(x, kernel)
+    return jax.lax.platform_dependent(x, kernel, cpu=by_patches, default=usual)
 
 
 def _stacked(shape: Any) -> bool:

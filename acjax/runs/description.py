@@ -25,7 +25,9 @@ _DATA = bool | int | float | str | None | np.ndarray | np.generic | jax.Array
 
 def describe(plan: Plan) -> dict[str, Any]:
     """`settings` holds what every row shares, and `rows` the rest."""
-    rows = [_to_json(_describe_agent(agent)) for agent in plan.agents]
+    examples = {agent.algorithm: agent for agent in plan.agents}
+    usual = {name: preset(name)(agent.env) for name, agent in examples.items()}
+    rows = [_to_json(_describe_agent(agent, usual[agent.algorithm])) for agent in plan.agents]
     shared = {k: x for k, x in rows[0].items() if all(k in row and row[k] == x for row in rows)}
     return {
         **{name: getattr(plan, name) for name in _OPTIONS},
@@ -53,7 +55,7 @@ def rebuild(data: Mapping[str, Any], parts: Mapping[str, Any]) -> Plan:
     return Plan(agents, swept, tuple(data["shape"]), **{name: data[name] for name in _OPTIONS})
 
 
-def _describe_agent(agent: Agent) -> dict[str, Any]:
+def _describe_agent(agent: Agent, usual: Agent) -> dict[str, Any]:
     """Every setting, and under `custom` the names of what only the user can supply."""
     found = slots(agent)
     settings = {name: plain(slot.shown) for name, slot in found.items() if _is_data(slot.shown)}
@@ -67,7 +69,6 @@ def _describe_agent(agent: Agent) -> dict[str, Any]:
     for name in ("losses", "metrics"):
         if getattr(agent, name):
             custom[name] = _labels(getattr(agent, name))
-    usual = preset(agent.algorithm)(agent.env)
     if any(type(getattr(agent, p)) is not type(getattr(usual, p)) for p in _FIXED_PARTS):
         custom["agent"] = label(agent)
     names = {"algorithm": agent.algorithm, "env": agent.env.name}

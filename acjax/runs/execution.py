@@ -53,9 +53,7 @@ def layouts(record: Record, evaluating: int | None = None) -> list[Layout]:
     plan = record.plan
     options = (plan.episodes, plan.split) if evaluating is None else (evaluating, False)
     return [
-        blocks.choose_layout(
-            plan.agents[g.runs[0] // plan.seeds], g.template, len(g.runs), *options
-        )
+        blocks.choose_layout(plan.agent(g.runs[0]), g.template, len(g.runs), *options)
         for g in record.groups
     ]
 
@@ -73,7 +71,7 @@ def execute(record: Record, layouts: list[Layout]) -> Iterator[Chunk]:
     """Train every unfinished run. Whenever this yields, the record is fit to save."""
     paces: dict[int, _Pace] = {}
     for block in each_block(record, layouts, ~record.finished):
-        size = record.plan.agents[block.runs[0] // record.plan.seeds].rollout.size
+        size = record.plan.agent(block.runs[0]).rollout.size
         yield from _train(record, block, paces.setdefault(id(block.group), _Pace(size)))
 
 

@@ -61,6 +61,9 @@ class Plan:
             range(self.eval_every, self.steps + 1, self.eval_every) if self.eval_every else range(0)
         )
 
+    def agent(self, run: int) -> Agent:
+        return self.agents[run // self.seeds]
+
     def identify(self, run: int) -> dict[str, Any]:
         """The columns that say which run a line of results belongs to."""
         row, seed = divmod(int(run), self.seeds)

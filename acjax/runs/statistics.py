@@ -25,7 +25,7 @@ def iqm(scores: ArrayLike, axis: int = -1) -> Any:
 def interval(scores: ArrayLike, confidence: float = 0.95, resamples: int = 2000) -> tuple[Any, Any]:
     """The ends of a percentile bootstrap interval for `iqm`; NaN with fewer than four seeds.
 
-    Such an interval is too narrow when there are few seeds: see docs/statistics.md.
+    Such an interval is too narrow when there are few seeds.
     """
     x = np.sort(np.asarray(scores, float))
     counts = (~np.isnan(x)).sum(-1)
