@@ -10,10 +10,10 @@ from jax import Array
 
 from acjax import inference
 from acjax.agent import Agent
-from acjax.compilation import traced, tuned_jit
 from acjax.distributions import Distribution, TanhGaussian
 from acjax.errors import InputError
 from acjax.fields import COUNT, number
+from acjax.speed.compilation import traced, tuned_jit
 from acjax.state import Memory, State, check_key, check_state
 
 # Episodes are abandoned after this many steps, or the time limit if longer, so that an

@@ -7,17 +7,26 @@ from jax import Array
 from acjax import counting, inference, rollout
 from acjax.agent import Agent
 from acjax.batch import Batch, Metrics
-from acjax.compilation import strong
 from acjax.errors import InputError
 from acjax.log import Log
 from acjax.normalization import Moments
 from acjax.rollout import Trajectory
+from acjax.speed import pairing
+from acjax.speed.compilation import strong
 from acjax.state import Learned, State
 from acjax.updates.common import merge
 
 
 def init(agent: Agent, key: Array, budget: Array, start: Learned | None = None) -> State:
     """A run that has not begun, with new networks or those of `start`."""
+    state = begin(agent, key, budget, start, ())
+    return state.replace(log=Log.empty(tuple(jax.eval_shape(_iterate, agent, state)[1])))
+
+
+def begin(
+    agent: Agent, key: Array, budget: Array, start: Learned | None, metrics: tuple[str, ...]
+) -> State:
+    """`init`, for a caller who knows the metrics' names: finding them traces an iteration."""
     network_key, env_key, update_key, root_key = jax.random.split(key, 4)
     learned = Learned(
         agent.new_params(network_key),
@@ -34,11 +43,9 @@ def init(agent: Agent, key: Array, budget: Array, start: Learned | None = None) 
         iteration=jnp.uint32(0),
         taken=counting.count(0),
         budget=budget,
-        log=Log.empty(()),
+        log=Log.empty(metrics),
     )
-    state = jax.tree.map(strong, state)
-    names = tuple(jax.eval_shape(_iterate, agent, state)[1])
-    return state.replace(log=Log.empty(names))
+    return jax.tree.map(strong, state)
 
 
 def step(agent: Agent, state: State) -> tuple[State, Metrics]:
@@ -48,8 +55,7 @@ def step(agent: Agent, state: State) -> tuple[State, Metrics]:
             f"the agent has num_envs={agent.rollout.num_envs} and the state has environments of "
             f"shape {state.workers.time.shape}; use init(..., start=state), or vmap over runs"
         )
-    # Without its log the state has the type that `init` traced, so the trace is reused.
-    new, metrics = _iterate(agent, state.replace(log=Log.empty(())))
+    new, metrics = _iterate(agent, state.replace(log=_no_log()))
     log = state.log.record(metrics, new.taken, new.budget, agent.rollout.size)
     return new.replace(log=log), metrics
 
@@ -73,9 +79,9 @@ def suits_two_cores(agent: Agent, state: State) -> bool:
     """Whether to use `pairing`. Not if anything prints or calls the host: both cores would."""
     if jax.default_backend() != "cpu" or jax.process_count() > 1 or jax.device_count() < 2:
         return False
-    if not agent.update.has_halves(agent):
+    if not (agent.update.has_halves(agent) and pairing.can_exchange(state.update_state)):
         return False
-    agent, state = jax.tree.map(strong, agent), state.replace(log=Log.empty(()))
+    agent, state = jax.tree.map(strong, agent), state.replace(log=jax.eval_shape(_no_log))
     return not _iterate.trace(agent, state).jaxpr.effects
 
 
@@ -97,6 +103,11 @@ def _iterate(agent: Agent, state: State) -> tuple[State, Metrics]:
     steps = agent.rollout.size if batch.mask is None else batch.mask.sum()
     taken = counting.add(state.taken, counting.count(steps))
     return jax.tree.map(strong, state.replace(iteration=state.iteration + 1, taken=taken)), metrics
+
+
+def _no_log() -> Log:
+    """Without its log a state has the type that `init` traced, so that trace is reused."""
+    return Log.empty(())
 
 
 def _normalize(agent: Agent, state: State, t: Trajectory) -> tuple[State, Batch]:

@@ -10,7 +10,7 @@ from jax import Array
 
 from acjax.errors import InputError, blamed
 from acjax.fields import FRACTION, LIMIT, NON_NEGATIVE, POSITIVE, choice, internal, setting
-from acjax.packing import pack, squared_norm, unpack
+from acjax.speed.packing import pack, squared_norm, unpack
 
 # Under a square root, so that its slope is finite where a gradient is exactly zero and
 # meta-gradients are not NaN.

@@ -9,13 +9,14 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from acjax import counting, log, loop, pairing
+from acjax import counting, log, loop
 from acjax.agent import Agent
 from acjax.batch import Metrics
-from acjax.compilation import strong, traced, tuned_jit
 from acjax.errors import InputError
 from acjax.evaluation import check_untraced
 from acjax.fields import Rule, number
+from acjax.speed import pairing
+from acjax.speed.compilation import strong, traced, tuned_jit
 from acjax.state import State, check_key, check_state
 
 _STEPS = Rule("at least 1 and below 2^60", lambda x: 1 <= x < counting.MOST)

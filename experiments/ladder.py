@@ -49,7 +49,7 @@ for ax, (env, count) in zip(axes, points.items(), strict=True):
         labels = {"env": env, "rung": name}
         tables.append(tried.evaluation_curves().assign(part="tuning", **labels))
         tables.append(found.evaluation_curves().assign(part="curves", **labels, **best))
-    ax.set(title=env, ylabel="evaluated return", xscale="log")
+    ax.set(title=env, ylabel="evaluated return")
     steps_axis(ax)
 
 figure.legend(loc="outside lower center", ncols=8)

@@ -65,7 +65,8 @@ grid = acjax.sweep(acjax.a2c(ENV), {"lr": RATES, "num_envs": synchronous}, **opt
 tables.append(grid.table().assign(part="synchronous"))
 for i, scores in enumerate(tables[-1]["training_return"].to_numpy().reshape(grid.runs.shape)):
     over_seeds(learning, i, synchronous, scores, f"lr = {RATES[i]:g}")
-learning.legend()
+learning.legend(ncols=2, loc="upper center")
+learning.set_ylim(0, 560)
 learning.set(title="A2C: mean return while training", xlabel="workers N", xscale="log")
 
 experiment.say("asynchronous workers")

@@ -36,7 +36,7 @@ SUITES = {
         Task("MountainCarContinuous-v0", 200_000, 8, "88.3 (20k)", solved=88),
     ],
     "minatar": [
-        Task(f"{game}-MinAtar", 10_000_000, 3, published, MINATAR)
+        Task(f"{game}-MinAtar", 10_000_000, 4, published, MINATAR)
         for game, published in (
             ("Breakout", "43.4"),
             ("Asterix", "15.0"),
@@ -44,7 +44,7 @@ SUITES = {
             ("SpaceInvaders", "about 168"),
         )
     ],
-    "cnn": [Task("Breakout-MinAtar", 1_000_000, 3, "", MINATAR | {"network": "cnn"})],
+    "cnn": [Task("Breakout-MinAtar", 1_000_000, 4, "", MINATAR | {"network": "cnn"})],
     "memory": [
         Task("MemoryChain-bsuite", 500_000, 4, "", {"memory": memory}, solved=0.9)
         for memory in ("none", "gru", "lstm")

@@ -81,7 +81,7 @@ def peers(rounds: int, only: list[str]) -> None:
 
 
 def scaling(rounds: int, only: list[str]) -> None:
-    wide = {"hidden": (640, 640)}
+    wide: Job = {"hidden": (640, 640)}
     larger = {
         "envs": job("ppo", "CartPole-v1", 2**18, **SINGLE | {"num_envs": 40}),
         "runs": job("ppo", "CartPole-v1", 2**13, 320, **SINGLE),

@@ -109,4 +109,6 @@ def install_rejax() -> None:
     subprocess.run(
         ["uv", "venv", "-q", "--allow-existing", "-p", sys.executable, REJAX], check=True
     )
-    subprocess.run(["uv", "pip", "install", "-q", "-p", REJAX, *pins], check=True)
+    subprocess.run(
+        ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", REJAX, *pins], check=True
+    )

@@ -7,11 +7,11 @@ import acjax
 
 PACKAGE = Path(acjax.__file__).parent
 LAYERS = [  # from the bottom; docs/architecture.md has the same list
-    "errors estimators distributions counting shuffle packing pairing sharding",
+    "errors estimators distributions counting speed sharding",
     "fields batch normalization tabular",
     "settings log envs optimizers advantages exploration",
     "state networks",
-    "inference losses compilation",
+    "inference losses",
     "rollout",
     "updates",
     "agent",

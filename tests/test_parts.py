@@ -11,7 +11,7 @@ import acjax
 from acjax.distributions import Categorical, Gaussian
 from acjax.normalization import Moments
 from acjax.optimizers import SGD, Descent
-from acjax.shuffle import permutations
+from acjax.speed.shuffle import permutations
 from tests.toys import KEY
 
 

@@ -7,10 +7,14 @@ import optax
 import pytest
 
 import acjax
-from acjax import compilation, estimators, loop
+from acjax import estimators, loop
 from acjax.networks import memory
+from acjax.normalization import Moments
 from acjax.optimizers import Descent
+from acjax.speed import compilation, pairing, products
 from tests.toys import KEY, assert_close, small_ppo
+
+AUTO = jax.sharding.AxisType.Auto
 
 
 def test_packed_descent_is_optaxs():
@@ -39,7 +43,57 @@ def test_two_cores_give_what_one_gives(env):
         acjax.advance(agent, state, 160),
         jax.jit(acjax.advance, static_argnums=2)(agent, state, 160),
     )
-    assert_close(two.state, one.state, atol=1e-4, rtol=1e-4)
+
+    def settled(x):  # alone, what rounding dropped from a total is not comparable
+        return x.totals + x.lost if isinstance(x, Moments) else x
+
+    states = jax.tree.map(settled, (two.state, one.state), is_leaf=lambda x: isinstance(x, Moments))
+    assert_close(*states, atol=1e-4, rtol=1e-4)
+
+
+def test_two_cores_exchange_any_numbers_exactly(x64):
+    pair = {"big": np.int32(2**30 + 1), "zero": np.float32(-0.0)}, np.array([[np.pi, -np.inf]])
+    mesh = jax.sharding.Mesh(jax.devices()[:2], pairing.AXIS)
+    found = jax.jit(pairing.on_two_devices(lambda x: pairing.in_halves(lambda: x), mesh))(pair)
+    bits = [[np.asarray(x).tobytes() for x in jax.tree.leaves(y)] for y in (found, pair)]
+    assert bits[0] == bits[1]
+
+
+def test_an_optimiser_that_keeps_flags_stays_on_one_core():
+    agent = small_ppo(optimizer=optax.apply_if_finite(optax.adam(1e-3), 1))
+    assert not loop.suits_two_cores(agent, acjax.init(agent, KEY, 160))
+
+
+@pytest.mark.parametrize(
+    ("rows", "terms", "columns"),
+    [(20, 3, 9), (20, 9, 2), (20, 9, 1), (3, 11, 9), (6, 9, 5), (1, 9, 9), (20, 12, 9), (0, 5, 9)],
+)
+def test_every_form_of_a_product_and_its_derivatives(rows, terms, columns):
+    rng = np.random.default_rng(0)
+    a, b = (rng.normal(size=(2, *x)).astype("f") for x in ((rows, terms), (terms, columns)))
+
+    def uses(multiply):
+        slope = jax.grad(lambda a, b: jnp.sin(multiply(a, b)).sum(), (0, 1))
+        second = jax.grad(lambda *x: sum((g**2).sum() for g in slope(*x)), (0, 1))
+        first = a[0], b[0]
+        batched = jax.vmap(slope)(a, b), jax.vmap(multiply, (0, None))(a, b[0])
+        return multiply(*first), jax.jvp(slope, first, first), second(*first), batched
+
+    found, expected = jax.jit(lambda: (uses(products.product), uses(jnp.matmul)))()
+    assert_close(found, expected, atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["Auto", "Explicit", "shard_map"])
+def test_a_product_on_a_users_mesh(kind):
+    a, b = np.arange(40.0).reshape(8, 5), np.ones((5, 3))
+    mesh = jax.make_mesh((2,), "x", (getattr(jax.sharding.AxisType, kind, AUTO),))
+    multiply = products.product
+    if kind == "shard_map":
+        multiply = jax.shard_map(multiply, in_specs=(jax.P("x"), jax.P()), out_specs=jax.P("x"))
+    with jax.set_mesh(mesh):
+        slope = jax.jit(jax.grad(lambda b, a: multiply(a, b).sum()))
+        found = slope(b, jax.device_put(a, jax.P("x")))
+    np.testing.assert_allclose(found, a.sum(0)[:, None] * b)
 
 
 @pytest.mark.parametrize("cell", memory.CELLS.values())
@@ -85,8 +139,9 @@ def test_nothing_made_for_a_cpu_reaches_cuda():
     agent = small_ppo("Breakout-MinAtar", memory="gru", num_steps=64)
     traced = jax.jit(lambda key: acjax.train(agent, key, 256).state.params).trace(KEY)
     cpu, cuda = (traced.lower(lowering_platforms=(x,)).as_text() for x in ("cpu", "cuda"))
-    assert ["lapack" in cpu, "stablehlo.convolution" in cpu] == [True, False]
-    assert ["lapack" in cuda, "stablehlo.convolution" in cuda] == [False, True]
+    words = "lapack", "optimization_barrier", "stablehlo.convolution"
+    assert [word in cpu for word in words] == [True, True, False]
+    assert [word in cuda for word in words] == [False, False, True]
 
     x = np.zeros(1000)
     returns = jax.jit(lambda x: estimators.reward_to_go(x, x, x, gamma=0.9)).trace(x)
@@ -98,7 +153,7 @@ def test_other_backends_get_no_cpu_option_and_no_pairing(monkeypatch):
     agent = small_ppo()
     state = acjax.init(agent, KEY, 160)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert compilation._options.__wrapped__(True) == {}
+    assert compilation._options.__wrapped__() == {}
     assert not loop.suits_two_cores(agent, state)
 
 
@@ -116,6 +171,6 @@ def test_a_callback_is_not_called_on_both_cores():
 
 def test_an_unknown_compiler_option_is_dropped(monkeypatch):
     monkeypatch.setitem(compilation.CPU_OPTIONS, "xla_cpu_no_such_option", True)
-    options = compilation._options.__wrapped__(True)
+    options = compilation._options.__wrapped__()
     assert "xla_cpu_no_such_option" not in options
     assert "xla_cpu_scheduler_type" in options

@@ -16,11 +16,11 @@ from acjax.analysis.report import Gradients, Probes, Report
 from acjax.analysis.simulation import Simulator, random_steps, returns, select
 from acjax.analysis.tables import exact_model
 from acjax.batch import Batch
-from acjax.compilation import tuned_jit
 from acjax.configuration import as_part
 from acjax.errors import InputError
 from acjax.fields import COUNT, Rule, number
 from acjax.optimizers import split_roles
+from acjax.speed.compilation import tuned_jit
 from acjax.state import State
 from acjax.updates.common import estimate
 

@@ -10,10 +10,10 @@ from acjax import evaluation, inference, rollout, tabular
 from acjax.agent import Agent
 from acjax.analysis.simulation import Simulator, random_steps
 from acjax.analysis.tables import exact_model
-from acjax.compilation import tuned_jit
 from acjax.errors import InputError
 from acjax.fields import COUNT, number
 from acjax.optimizers import BoundedStep
+from acjax.speed.compilation import tuned_jit
 from acjax.state import State
 from acjax.updates.common import with_estimates
 

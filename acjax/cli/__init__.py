@@ -1,5 +1,7 @@
 """The `acjax` command. Commands import JAX only when they run, so help is instant."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -39,6 +41,10 @@ def _unraisable(event: Any) -> None:
 def main(arguments: list[str] | None = None) -> None:
     """Bad input exits with status 2, and a failure of the machine with 1; each says why."""
     sys.unraisablehook = _unraisable
+    # Importing and tracing make a million lasting objects. Searching them for garbage, on the way
+    # and at exit, would take a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     sys.path.append(os.getcwd())  # for module:Name; last, so that no file here hides a library
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)

@@ -164,4 +164,4 @@ def _resets_ahead(simulator: Any, params: Any) -> bool:
 
 def _first(simulator: Any, params: Any) -> Any:
     """The shapes of a first observation and state."""
-    return jax.eval_shape(lambda: simulator.reset(jax.random.key(0), params))
+    return jax.eval_shape(lambda seed: simulator.reset(jax.random.key(seed), params), 0)

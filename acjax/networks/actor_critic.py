@@ -17,6 +17,7 @@ from acjax.networks.convolution import Convolutions, is_image
 from acjax.networks.initializers import orthogonal, sparse
 from acjax.networks.memory import CELLS
 from acjax.networks.outputs import Outputs
+from acjax.speed import products
 
 if TYPE_CHECKING:
     from acjax.networks.parts import MLP
@@ -90,4 +91,5 @@ class Layers(nn.Module):
 
     def _dense(self, width: int, gain: float) -> nn.Dense:
         init = sparse if self.config.initializer == "sparse" else orthogonal(gain)
-        return nn.Dense(width, kernel_init=init, param_dtype=jnp.result_type(float))
+        dtype = jnp.result_type(float)
+        return nn.Dense(width, kernel_init=init, param_dtype=dtype, dot_general=products.for_dense)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from acjax.networks.initializers import orthogonal
+from acjax.speed.products import product
 
 SMALLEST = 5  # pixels on an image's shorter side
 GRID = 12  # a larger image is halved until its shorter side is no longer than this
@@ -60,7 +61,8 @@ def _convolve(x: Array, kernel: Array, strides: Any, *rest: Any, **options: Any)
             for j in range(size)
         ]
         patches = jnp.concatenate(shifted, -1)
-        rows = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(patches.shape[-1], -1)
+        terms = patches.shape[-1]
+        rows = product(patches.reshape(-1, terms), kernel.reshape(terms, -1))
         return rows.reshape(*patches.shape[:3], -1)
 
     return jax.lax.platform_dependent(x, kernel, cpu=by_patches, default=usual)

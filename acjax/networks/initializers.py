@@ -1,5 +1,6 @@
 """First weights."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,12 +20,14 @@ def sparse(key: Array, shape: Any, dtype: Any) -> Array:
 
 
 def orthogonal(gain: float) -> Callable[..., Array]:
-    def initialize(key: Array, shape: Any, dtype: Any) -> Array:
-        def draw(key: Array) -> Array:
-            return nn.initializers.orthogonal(gain)(key, shape, dtype)
+    return lambda key, shape, dtype: gain * _orthonormal(key, shape, dtype)
 
-        # One QR at a time under vmap: a batched one can deadlock XLA's CPU thread pool.
-        in_turn = jax.custom_batching.sequential_vmap(draw)
-        return jax.lax.platform_dependent(key, cpu=in_turn, default=draw)
 
-    return initialize
+@functools.partial(jax.jit, static_argnums=(1, 2))  # Flax traces it again at every `apply`
+def _orthonormal(key: Array, shape: Any, dtype: Any) -> Array:
+    def draw(key: Array) -> Array:
+        return nn.initializers.orthogonal()(key, shape, dtype)
+
+    # One QR at a time under vmap: a batched one can deadlock XLA's CPU thread pool.
+    in_turn = jax.custom_batching.sequential_vmap(draw)
+    return jax.lax.platform_dependent(key, cpu=in_turn, default=draw)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from acjax.networks.initializers import orthogonal
+from acjax.speed.products import for_dense, product
 
 
 def unroll(step: Callable[[Any, Any], Any], xs: Any, memory: Any, first: Array) -> Any:
@@ -42,7 +43,7 @@ class Cell(nn.Module):
     @nn.compact
     def __call__(self, x: Array, memory: Array, first: Array) -> tuple[Array, Array]:
         width, dtype = self.gates * self.size, jnp.result_type(float)
-        from_x = nn.Dense(width, param_dtype=dtype, name="input")(x)
+        from_x = nn.Dense(width, param_dtype=dtype, dot_general=for_dense, name="input")(x)
         kernel = self.param("kernel", orthogonal(self.gates**0.5), (self.size, width), dtype)
 
         memories = _recur(type(self).update, from_x, kernel, memory, first)
@@ -81,7 +82,7 @@ def _recur_plainly(update: Any, from_x: Array, kernel: Array, memory: Array, fir
     """The memory after each row."""
 
     def step(from_x: Array, memory: Array) -> tuple[tuple[()], Array]:
-        return (), update(from_x, memory[:, : len(kernel)] @ kernel, memory)
+        return (), update(from_x, product(memory[:, : len(kernel)], kernel), memory)
 
     return unroll(step, from_x, memory, first)[1]
 
@@ -101,14 +102,14 @@ def _backward(update: Any, saved: Any, d_memories: Array) -> tuple[Any, ...]:
     def back(d_after: Array, step: Any) -> tuple[Array, tuple[Array, Array]]:
         d_output, cleared, *inputs = step
         d_x, d_h, d_before = jax.vjp(update, *inputs)[1](d_after + d_output)
-        d_before += jnp.pad(d_h @ transposed, ((0, 0), (0, memory.shape[1] - size)))
+        d_before += jnp.pad(product(d_h, transposed), ((0, 0), (0, memory.shape[1] - size)))
         return jnp.where(cleared, 0, d_before), (d_x, d_h)
 
     rows = d_memories, cleared, from_x, before[:, :size] @ kernel, before
     steps = [x.reshape(*first.shape, -1) for x in rows]
     d_memory, found = jax.lax.scan(back, jnp.zeros_like(memory), steps, reverse=True)
     d_x, d_h = (x.reshape(from_x.shape) for x in found)
-    return d_x, before[:, :size].T @ d_h, d_memory, None
+    return d_x, product(before[:, :size], d_h, (True, False)), d_memory, None
 
 
 _recur = jax.custom_vjp(_recur_plainly, nondiff_argnums=(0,))

@@ -14,12 +14,13 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from acjax import evaluation, loop, pairing, sharding
+from acjax import evaluation, loop, sharding
 from acjax.agent import Agent
-from acjax.compilation import tuned_jit
 from acjax.errors import InputError
 from acjax.runs import devices, memory
 from acjax.runs.record import raw, typed
+from acjax.speed import pairing
+from acjax.speed.compilation import tuned_jit
 from acjax.state import Learned, State
 
 # On a CPU, `vmap` spreads each operation's overhead over the runs, until they outgrow the cache.
@@ -71,8 +72,10 @@ def choose_layout(agent: Agent, template: State, runs: int, episodes: int, split
     return Layout(Mesh(available, "runs"), math.ceil(per_device / blocks))
 
 
-def init(layout: Layout, agents: Agent, keys: Array, budget: Any, start: Learned | None) -> State:
-    return _program(_init, layout)((agents, keys), (budget, start))
+def init(
+    layout: Layout, agents: Agent, keys: Array, budget: Any, start: Learned | None, template: State
+) -> State:
+    return _program(_init, layout, template.log.names)((agents, keys), (budget, start))
 
 
 def advance(layout: Layout, agents: Agent, states: State, stop: Any, template: State) -> State:
@@ -94,8 +97,8 @@ def evaluate(
     return program((agents, states, keys), (np.uint32(index), greedy))
 
 
-def _init(agent: Agent, key: Array, budget: Array, start: Learned | None) -> State:
-    return raw(loop.init(agent, jax.random.wrap_key_data(key), budget, start))
+def _init(metrics: Any, agent: Agent, key: Array, budget: Array, start: Learned | None) -> State:
+    return raw(loop.begin(agent, jax.random.wrap_key_data(key), budget, start, metrics))
 
 
 def _advance(template: Any, agent: Agent, state: State, stop: Array) -> State:

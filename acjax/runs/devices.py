@@ -9,10 +9,10 @@ import platformdirs
 import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from acjax.compilation import SMALL_LOOP_FLAG
 from acjax.errors import InputError
 from acjax.fields import Rule, number
 from acjax.runs import cluster
+from acjax.speed.compilation import SMALL_LOOP_FLAG
 
 CACHE_BYTES = 2**30
 _CORES = Rule("from 1 to 1024", lambda x: 1 <= x <= 1024)
@@ -82,6 +82,7 @@ def _use_cores(cores: int) -> None:
         ) from None
     # XLA's own threads spin while they wait for work. With two cores, the devices need both.
     os.environ.setdefault("PJRT_NPROC", str(cores if cores > 2 else 1))
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # and so would LAPACK's, after a QR
 
 
 def _usable_cores() -> int:

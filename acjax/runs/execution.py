@@ -8,11 +8,11 @@ import jax
 import numpy as np
 
 from acjax import counting
-from acjax.compilation import strong
 from acjax.runs import blocks, cluster, devices
 from acjax.runs.blocks import Layout
 from acjax.runs.plan import Plan
 from acjax.runs.record import NOT_STARTED, Group, Record
+from acjax.speed.compilation import strong
 
 CHUNK_SECONDS = 0.5
 OVERHEAD = 0.02  # chunks grow until the host's work between them is at most this share
@@ -140,7 +140,8 @@ def _start(record: Record, block: Block) -> None:
     new = record.position[block.runs] == NOT_STARTED
     if new.any():
         budget, start = counting.count(record.plan.steps), jax.device_get(record.start)
-        states = block.get(blocks.init(block.layout, block.agents, block.keys, budget, start))
+        inputs = block.agents, block.keys, budget, start, block.group.template
+        states = block.get(blocks.init(block.layout, *inputs))
         block.group.write(block.runs[new], jax.tree.map(lambda x: x[new], states))
         record.position[block.runs[new]] = 0
 

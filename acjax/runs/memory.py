@@ -8,9 +8,9 @@ from jax.extend.core import Jaxpr, Var, jaxprs_in_params
 
 from acjax import loop
 from acjax.agent import Agent
-from acjax.compilation import strong
 from acjax.errors import InputError
 from acjax.runs.devices import host_memory
+from acjax.speed.compilation import strong
 from acjax.state import State
 
 RESULTS_SHARE = 0.5  # of the host's memory; saving and selecting need the rest

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from acjax import counting, log, loop
-from acjax.compilation import strong
 from acjax.errors import InputError
 from acjax.evaluation import diverged
 from acjax.runs import memory
 from acjax.runs.plan import Plan
+from acjax.speed.compilation import strong
 from acjax.state import Learned, State
 
 NOT_STARTED = -1

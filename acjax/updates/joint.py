@@ -14,9 +14,9 @@ from acjax.batch import Batch, Metrics
 from acjax.errors import InputError
 from acjax.fields import static
 from acjax.optimizers import join_roles, split_roles
-from acjax.pairing import in_halves
 from acjax.sharding import share
-from acjax.shuffle import permutations
+from acjax.speed.pairing import in_halves
+from acjax.speed.shuffle import permutations
 from acjax.state import State
 from acjax.updates.common import (
     Update,

@@ -15,7 +15,7 @@ from acjax.advantages import GAE, TD, LambdaReturn, MonteCarlo
 from acjax.batch import Batch, Metrics
 from acjax.errors import InputError
 from acjax.optimizers import join_roles, owner, split_roles
-from acjax.packing import pack, squared_norm, unpack
+from acjax.speed.packing import pack, squared_norm, unpack
 from acjax.state import State
 from acjax.updates.common import Update, grad_norm, gradient, merge, with_values
 

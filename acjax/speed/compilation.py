@@ -8,36 +8,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from acjax.state import State
-
 # Each is tried on its own: options come and go between XLA versions.
 CPU_OPTIONS = {
     # One thread runs the program in order. Handing microsecond operations to a pool costs more
     # than it saves.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 1,  # XLA has vectorised already; more only compiles longer
 }
 # XLA makes one kernel of a loop that touches fewer bytes than this and calls no library. A small
 # rollout is then several times quicker. It can only be set for the whole process, by `setup`.
 SMALL_LOOP_FLAG = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000"
-# So small products are compiled in line; at these sizes the libraries are no quicker.
-INLINE_OPTIONS = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_experimental_ynn_fusion_type": ""}
-INLINE_WIDTH = 64
-INLINE_ENVS = 16
 
 
 def tuned_jit(fn: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
     """Like `jax.jit(fn)`, with the CPU's compiler options where JAX allows them."""
     plain = jax.jit(fn, **jit_options)
-
-    @functools.cache
-    def tuned(inline: bool) -> Any:
-        return jax.jit(fn, compiler_options=_options(inline), **jit_options)
+    tuned = functools.cache(lambda: jax.jit(fn, compiler_options=_options(), **jit_options))
 
     @functools.wraps(fn)
     def call(*args: Any) -> Any:
         nested = traced(args)  # only the outermost `jit` may have options
-        return (plain if nested else tuned(_is_small(args)))(*jax.tree.map(strong, args))
+        return (plain if nested else tuned())(*jax.tree.map(strong, args))
 
     return call
 
@@ -55,26 +47,9 @@ def strong(x: Any) -> Any:
     return np.asarray(x, jnp.result_type(x))
 
 
-def _is_small(args: Any) -> bool:
-    """Whether the arguments hold a run with few environments and narrow layers."""
-    leaves = jax.tree.leaves(args, is_leaf=lambda x: isinstance(x, State))
-    return any(
-        state.workers.time.shape[-1] <= INLINE_ENVS
-        and state.iteration.size <= jax.device_count()  # under `vmap` the libraries win
-        and all(
-            max(x.shape[state.iteration.ndim :], default=0) <= INLINE_WIDTH
-            for x in jax.tree.leaves(state.params)
-        )
-        for state in leaves
-        if isinstance(state, State)
-    )
-
-
 @functools.cache
-def _options(inline: bool) -> dict[str, Any]:
-    if jax.default_backend() != "cpu":
-        return {}
-    options = CPU_OPTIONS | (INLINE_OPTIONS if inline else {})
+def _options() -> dict[str, Any]:
+    options = CPU_OPTIONS if jax.default_backend() == "cpu" else {}
     return {name: value for name, value in options.items() if _accepted(name, value)}
 
 

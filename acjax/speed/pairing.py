@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.interpreters import partial_eval
 
 AXIS = "halves"
@@ -29,15 +30,27 @@ def in_halves(fn: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:
     leaves, structure = jax.tree.flatten(shapes)
     sides = [side for side, half in enumerate(shapes) for _ in jax.tree.leaves(half)]
 
-    def half(side: int) -> list[Any]:
+    def half(side: int) -> Array:
         wanted = [s == side for s in sides]
         jaxpr, _ = partial_eval.dce_jaxpr(traced.jaxpr, wanted)
         mine = iter(jax.core.eval_jaxpr(jaxpr, traced.consts))
-        return [next(mine) if w else jnp.zeros_like(x) for w, x in zip(wanted, leaves, strict=True)]
+        found = (
+            next(mine) if w else jnp.zeros_like(x) for w, x in zip(wanted, leaves, strict=True)
+        )
+        return jnp.concatenate([x.ravel().view(jnp.uint32) for x in found])
 
+    # All in one array of bits, since the devices wait for each other once for every array.
     halves = [functools.partial(half, side) for side in (0, 1)]
-    mine = jax.lax.switch(jax.lax.axis_index(AXIS), halves)
-    return jax.tree.unflatten(structure, jax.lax.psum(mine, AXIS))
+    both = jax.lax.psum(jax.lax.switch(jax.lax.axis_index(AXIS), halves), AXIS)
+    pieces = jax.lax.split(both, [x.size * x.dtype.itemsize // 4 for x in leaves])
+    arrays = (bits.view(x.dtype).reshape(x.shape) for bits, x in zip(pieces, leaves, strict=True))
+    return jax.tree.unflatten(structure, arrays)
+
+
+def can_exchange(tree: Any) -> bool:
+    """Whether `in_halves` can return this: only numbers of 32 or 64 bits."""
+    types = (x.dtype for x in jax.tree.leaves(tree))
+    return all(jnp.issubdtype(t, jnp.number) and t.itemsize in (4, 8) for t in types)
 
 
 def on_two_devices(fn: Callable[..., Any], mesh: jax.sharding.Mesh) -> Callable[..., Any]:
