@@ -1,7 +1,5 @@
 """Training from Python: the loop, checked and compiled."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,6 +19,7 @@ from acjax.state import State, check_key, check_state
 
 _STEPS = Rule("at least 1 and below 2^60", lambda x: 1 <= x < counting.MOST)
 _init, _on_one, _step = tuned_jit(loop.init), tuned_jit(loop.advance), jax.jit(loop.step)
+_on_two = pairing.paired(loop.advance)
 
 
 class Run(struct.PyTreeNode):
@@ -106,14 +105,5 @@ def check_steps(agent: Agent, steps: Any, name: str = "steps") -> Any:
 
 
 def _advance(agent: Agent, state: State, steps: Any) -> State:
-    if traced((agent, state, steps)) or not loop.suits_two_cores(agent, state):
-        return _on_one(agent, state, steps)
-    mesh = jax.sharding.Mesh(jax.devices()[:2], pairing.AXIS)
-    both = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())
-    agent, state = jax.device_put((jax.tree.map(strong, agent), state), both)
-    return jax.device_put(_on_two(mesh)(agent, state, steps), jax.devices()[0])
-
-
-@functools.cache
-def _on_two(mesh: jax.sharding.Mesh) -> Callable[..., State]:
-    return tuned_jit(pairing.on_two_devices(loop.advance, mesh))
+    two = not traced((agent, state, steps)) and loop.suits_two_cores(agent, state)
+    return (_on_two if two else _on_one)(agent, state, steps)

@@ -53,8 +53,7 @@ def test_two_cores_give_what_one_gives(env):
 
 def test_two_cores_exchange_any_numbers_exactly(x64):
     pair = {"big": np.int32(2**30 + 1), "zero": np.float32(-0.0)}, np.array([[np.pi, -np.inf]])
-    mesh = jax.sharding.Mesh(jax.devices()[:2], pairing.AXIS)
-    found = jax.jit(pairing.on_two_devices(lambda x: pairing.in_halves(lambda: x), mesh))(pair)
+    found = pairing.paired(lambda x: pairing.in_halves(lambda: x))(pair)
     bits = [[np.asarray(x).tobytes() for x in jax.tree.leaves(y)] for y in (found, pair)]
     assert bits[0] == bits[1]
 
@@ -107,7 +106,7 @@ def test_backpropagation_through_time_is_jaxs(cell):
         slope = jax.grad(lambda x: jnp.sin(recur(cell.update, *x, first)).sum())
         return jax.jit(lambda x: (slope(x), jax.grad(lambda x: slope(x)[1].sum())(x)))(inputs)
 
-    assert_close(derivatives(memory._recur), derivatives(memory._recur_plainly), atol=1e-5)
+    assert_close(derivatives(memory._quick_recur), derivatives(memory.recur), atol=1e-5)
 
 
 @pytest.mark.parametrize("decay", [0.9, np.linspace(0, 1, 74, dtype=np.float32).reshape(37, 2)])

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from acjax.networks.initializers import orthogonal
-from acjax.speed.products import product
+from acjax.speed.patches import convolve
 
 SMALLEST = 5  # pixels on an image's shorter side
 GRID = 12  # a larger image is halved until its shorter side is no longer than this
@@ -42,30 +42,9 @@ class Convolutions(nn.Module):
             "VALID",
             kernel_init=orthogonal(math.sqrt(2)),
             param_dtype=jnp.result_type(float),
-            conv_general_dilated=_convolve,
+            conv_general_dilated=convolve,
         )(x)
         return nn.relu(jax.nn.standardize(x, epsilon=1e-5) if self.layer_norm else x)
-
-
-def _convolve(x: Array, kernel: Array, strides: Any, *rest: Any, **options: Any) -> Array:
-    """On a CPU, one product of patches: XLA's gradient of a convolution is 50 times slower."""
-
-    def usual(x: Array, kernel: Array) -> Array:
-        return jax.lax.conv_general_dilated(x, kernel, strides, *rest, **options)
-
-    def by_patches(x: Array, kernel: Array) -> Array:
-        size, stride, (height, width) = len(kernel), strides[0], x.shape[1:3]
-        shifted = [
-            x[:, i : height - size + i + 1 : stride, j : width - size + j + 1 : stride]
-            for i in range(size)
-            for j in range(size)
-        ]
-        patches = jnp.concatenate(shifted, -1)
-        terms = patches.shape[-1]
-        rows = product(patches.reshape(-1, terms), kernel.reshape(terms, -1))
-        return rows.reshape(*patches.shape[:3], -1)
-
-    return jax.lax.platform_dependent(x, kernel, cpu=by_patches, default=usual)
 
 
 def _stacked(shape: Any) -> bool:

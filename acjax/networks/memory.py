@@ -10,6 +10,7 @@ from jax import Array
 
 from acjax.networks.initializers import orthogonal
 from acjax.speed.products import for_dense, product
+from acjax.speed.recurrence import with_quick_gradient
 
 
 def unroll(step: Callable[[Any, Any], Any], xs: Any, memory: Any, first: Array) -> Any:
@@ -46,7 +47,7 @@ class Cell(nn.Module):
         from_x = nn.Dense(width, param_dtype=dtype, dot_general=for_dense, name="input")(x)
         kernel = self.param("kernel", orthogonal(self.gates**0.5), (self.size, width), dtype)
 
-        memories = _recur(type(self).update, from_x, kernel, memory, first)
+        memories = _quick_recur(type(self).update, from_x, kernel, memory, first)
         return memories[:, : self.size], memories
 
     @staticmethod
@@ -78,7 +79,7 @@ class LSTM(Cell):
 CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM}
 
 
-def _recur_plainly(update: Any, from_x: Array, kernel: Array, memory: Array, first: Array) -> Array:
+def recur(update: Any, from_x: Array, kernel: Array, memory: Array, first: Array) -> Array:
     """The memory after each row."""
 
     def step(from_x: Array, memory: Array) -> tuple[tuple[()], Array]:
@@ -87,30 +88,4 @@ def _recur_plainly(update: Any, from_x: Array, kernel: Array, memory: Array, fir
     return unroll(step, from_x, memory, first)[1]
 
 
-def _forward(update: Any, *inputs: Array) -> tuple[Array, Any]:
-    memories = _recur_plainly(update, *inputs)
-    return memories, (*inputs, memories)
-
-
-def _backward(update: Any, saved: Any, d_memories: Array) -> tuple[Any, ...]:
-    """Backpropagation through time. JAX's own would transpose the kernel, and add up its gradient,
-    at every step; here both are done once."""
-    from_x, kernel, memory, first, memories = saved
-    size, cleared, transposed = len(kernel), first.reshape(-1, 1), kernel.T
-    before = jnp.where(cleared, 0, jnp.concatenate([memory, memories])[: first.size])
-
-    def back(d_after: Array, step: Any) -> tuple[Array, tuple[Array, Array]]:
-        d_output, cleared, *inputs = step
-        d_x, d_h, d_before = jax.vjp(update, *inputs)[1](d_after + d_output)
-        d_before += jnp.pad(product(d_h, transposed), ((0, 0), (0, memory.shape[1] - size)))
-        return jnp.where(cleared, 0, d_before), (d_x, d_h)
-
-    rows = d_memories, cleared, from_x, before[:, :size] @ kernel, before
-    steps = [x.reshape(*first.shape, -1) for x in rows]
-    d_memory, found = jax.lax.scan(back, jnp.zeros_like(memory), steps, reverse=True)
-    d_x, d_h = (x.reshape(from_x.shape) for x in found)
-    return d_x, product(before[:, :size], d_h, (True, False)), d_memory, None
-
-
-_recur = jax.custom_vjp(_recur_plainly, nondiff_argnums=(0,))
-_recur.defvjp(_forward, _backward)
+_quick_recur = with_quick_gradient(recur)

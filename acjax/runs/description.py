@@ -1,6 +1,7 @@
 """A plan as plain data, and back. Nothing here imports or runs code that the data names."""
 
 import dataclasses
+import functools
 import math
 import zlib
 from collections.abc import Mapping
@@ -51,7 +52,8 @@ def rebuild(data: Mapping[str, Any], parts: Mapping[str, Any]) -> Plan:
     if "env" in parts and not isinstance(parts["env"], dict):
         given = parts["env"] if isinstance(parts["env"], list) else [parts["env"]]
         parts = {**parts, "env": [envs.make(env) for env in given]}
-    agents = tuple(_rebuild_agent(*pair, parts) for pair in zip(rows, swept, strict=True))
+    named = functools.cache(lambda algorithm, env: preset(algorithm)(env))  # most rows share one
+    agents = tuple(_rebuild_agent(*pair, parts, named) for pair in zip(rows, swept, strict=True))
     return Plan(agents, swept, tuple(data["shape"]), **{name: data[name] for name in _OPTIONS})
 
 
@@ -75,15 +77,19 @@ def _describe_agent(agent: Agent, usual: Agent) -> dict[str, Any]:
     return names | settings | {"custom": custom, "env_checksum": _env_checksum(agent.env)}
 
 
-def _rebuild_agent(row: dict[str, Any], swept: dict[str, Any], parts: Mapping[str, Any]) -> Agent:
+def _rebuild_agent(
+    row: dict[str, Any], swept: dict[str, Any], parts: Mapping[str, Any], named: Any
+) -> Agent:
     custom, checksum = row.pop("custom"), row.pop("env_checksum")
     own = {name: _find(name, wanted, swept.get(name), parts) for name, wanted in custom.items()}
     row |= own
     algorithm, env = row.pop("algorithm"), row.pop("env")
     if isinstance(env, str) and envs.imports_code(env):
         raise InputError(f"settings.json is damaged: {env} is not listed under custom")
-    base = row.pop("agent") if "agent" in own else preset(algorithm)(env)
-    base = base.replace(env=envs.make(env))
+    if "agent" in own:
+        base = row.pop("agent").replace(env=envs.make(env))
+    else:
+        base = named(algorithm, env) if isinstance(env, str) else preset(algorithm)(env)
     # Only what differs is set, as that skips the check for parameters that are never read.
     usual = base.settings
     changes = {

@@ -37,8 +37,10 @@ class Reporter:
     def __init__(self, record: Record) -> None:
         self.record, self.steps, self.seconds = record, 0, 0.0
         self.told = np.zeros((record.plan.runs, 2), int)
+        for run in np.flatnonzero(record.position > 0):  # before the sweep was resumed
+            self.told[run] = len(record.curves(run)["steps"]), record.evaluated(run)
 
-    def news(self, runs: Any) -> tuple[Lines, Lines]:
+    def _news(self, runs: Any) -> tuple[Lines, Lines]:
         """The metric and evaluation lines of `runs` that have not been told."""
         found: tuple[Lines, Lines] = [], []
         for run in runs:
@@ -53,7 +55,7 @@ class Reporter:
         plan = self.record.plan
         spent = int(self.record.position.clip(0).sum())
         rate, results = self.steps / self.seconds, Sweep.of(self.record)
-        return Progress(spent, plan.runs * plan.steps, rate, *self.news(chunk.runs), results)
+        return Progress(spent, plan.runs * plan.steps, rate, *self._news(chunk.runs), results)
 
 
 class Display:

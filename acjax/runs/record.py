@@ -1,5 +1,6 @@
 """Every run's state and scores, in host memory. Training fills it in, and checkpoints copy it."""
 
+import bisect
 import dataclasses
 from typing import Any
 
@@ -93,6 +94,10 @@ class Record:
         reached = int(np.count_nonzero(group.states.log.steps[at].any(-1)))
         complete = reached if self.finished[run] else max(reached - 1, 0)
         return {name: curve[:complete] for name, curve in curves.items()}
+
+    def evaluated(self, run: int) -> int:
+        """How many periodic evaluations a run has had."""
+        return bisect.bisect_right(self.plan.eval_steps, self.position[run])
 
     def _by_run(self, read: Any, dtype: type) -> np.ndarray:
         result: np.ndarray = np.zeros(self.plan.runs, dtype)

@@ -160,7 +160,6 @@ def _drive(
             listeners.append(callback)
 
         report, saved = Reporter(record), time.monotonic()
-        report.news(range(record.plan.runs) if record.position.max() > 0 else ())
         for chunk in execution.execute(record, layouts):
             due = True  # if a listener raises, the work so far is saved
             try:

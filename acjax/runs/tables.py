@@ -40,9 +40,7 @@ def evaluation_columns(record: Record) -> list[str]:
 
 def evaluation_lines(record: Record, run: int, first: int = 0) -> Iterator[dict[str, Any]]:
     """A run's periodic evaluations so far, from `first` on."""
-    for i, steps in enumerate(record.plan.eval_steps[first:], first):
-        if steps > record.position[run]:
-            return
+    for i, steps in enumerate(record.plan.eval_steps[first : record.evaluated(run)], first):
         score = {"steps": steps, "return": float(record.evaluations[run, i])}
         yield record.plan.identify(run) | score
 

@@ -16,6 +16,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.interpreters import partial_eval
 
+from acjax.speed.compilation import strong, tuned_jit
+
 AXIS = "halves"
 
 
@@ -53,7 +55,18 @@ def can_exchange(tree: Any) -> bool:
     return all(jnp.issubdtype(t, jnp.number) and t.itemsize in (4, 8) for t in types)
 
 
-def on_two_devices(fn: Callable[..., Any], mesh: jax.sharding.Mesh) -> Callable[..., Any]:
-    """`fn`, whose arguments and result are the same on both devices of `mesh`."""
-    same = jax.sharding.PartitionSpec()
-    return jax.shard_map(fn, mesh=mesh, in_specs=same, out_specs=same, check_vma=False)
+def paired(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, compiled for the first two devices. Sweeps put `AXIS` in a mesh of their own."""
+
+    @functools.cache
+    def program() -> tuple[Any, Any]:
+        mesh, same = jax.sharding.Mesh(jax.devices()[:2], AXIS), jax.P()
+        mapped = jax.shard_map(fn, mesh=mesh, in_specs=same, out_specs=same, check_vma=False)
+        return tuned_jit(mapped), jax.NamedSharding(mesh, same)
+
+    def call(*args: Any) -> Any:
+        compiled, both = program()
+        result = compiled(*jax.device_put(jax.tree.map(strong, args), both))
+        return jax.device_put(result, jax.devices()[0])
+
+    return call
