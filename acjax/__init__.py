@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from acjax.configuration import configure
     from acjax.envs import check_env
     from acjax.errors import InputError
-    from acjax.evaluation import act, as_tables, evaluate, policy, value
+    from acjax.evaluation import Evaluation, act, as_tables, evaluate, policy, value
     from acjax.networks import Outputs
     from acjax.presets import a2c, a3c, ac_lambda, batch_ac, online_ac, ppo, reinforce
     from acjax.runs.devices import setup
@@ -36,7 +36,7 @@ _NAMES = {
     "configuration": ("configure",),
     "envs": ("check_env",),
     "errors": ("InputError",),
-    "evaluation": ("act", "as_tables", "evaluate", "policy", "value"),
+    "evaluation": ("Evaluation", "act", "as_tables", "evaluate", "policy", "value"),
     "networks": ("Outputs",),
     "presets": ("a2c", "a3c", "ac_lambda", "batch_ac", "online_ac", "ppo", "reinforce"),
     "runs.devices": ("setup",),

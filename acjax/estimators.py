@@ -136,7 +136,7 @@ def vtrace(
 def _discounted_sum(x: Array, decay: ArrayLike, ends: Array) -> Array:
     """y_t = x_t + decay_t y_{t+1}, starting afresh at each of `ends`."""
     x = x.astype(jnp.result_type(x, decay))
-    if len(x) <= _SHORT:
+    if not isinstance(x.shape[0], int) or x.shape[0] <= _SHORT:  # `jax.export` may leave T open
         return _in_order(x, decay, ends)
     # A CPU is quickest in order at every size. An accelerator launches a kernel for each step.
     return jax.lax.platform_dependent(x, decay, ends, cpu=_in_order, default=_by_halves)
@@ -149,7 +149,7 @@ def _in_order(x: Array, decay: ArrayLike, ends: Array) -> Array:
         return y, y
 
     steps = x, decay if jnp.ndim(decay) else None, ends
-    unroll = 4 if x.size == len(x) else 1  # with no batch, the loop's own work is most of a step
+    unroll = 4 if x.ndim == 1 else 1  # with no batch, the loop's own work is most of a step
     return jax.lax.scan(back, jnp.zeros_like(x[0]), steps, reverse=True, unroll=unroll)[1]
 
 
@@ -160,14 +160,14 @@ def _by_halves(x: Array, decay: ArrayLike, ends: Array) -> Array:
         y, d, end = earlier
         return y + d * jnp.where(end, 0, later[0]), d * jnp.where(end, 0, later[1]), end | later[2]
 
-    steps = x, jnp.broadcast_to(decay, x.shape).astype(x.dtype), ends
+    steps = x, jnp.zeros_like(x) + decay, ends
     return jax.lax.associative_scan(join, steps, reverse=True)[0]
 
 
 def _few_terms(x: Array, gamma: ArrayLike, ends: Array, n: int) -> Array:
     """`_window_sum` as it is written, which is quicker for a small n that is known."""
     x, ends = (jnp.pad(a, [(0, n - 1)] + [(0, 0)] * (x.ndim - 1)) for a in (x, ends))
-    length = len(x) - n + 1
+    length = x.shape[0] - n + 1
     y = x[n - 1 :]
     for lag in reversed(range(n - 1)):
         y = x[lag : lag + length] + gamma * jnp.where(ends[lag : lag + length], 0, y)
@@ -194,7 +194,7 @@ def _window_sum(x: Array, gamma: ArrayLike, ends: Array, n: ArrayLike) -> Array:
 def _ends(terminated: ArrayLike, truncated: ArrayLike) -> Array:
     """Where a sum stops: at either flag, and at the last step."""
     ends = jnp.logical_or(*_arrays(terminated, truncated))
-    return ends | (jax.lax.broadcasted_iota(jnp.int32, ends.shape, 0) == len(ends) - 1)
+    return ends | (jax.lax.broadcasted_iota(jnp.int32, ends.shape, 0) == ends.shape[0] - 1)
 
 
 def _arrays(*inputs: ArrayLike) -> list[Array]:

@@ -13,8 +13,9 @@ from acjax.agent import Agent
 from acjax.distributions import Distribution, TanhGaussian
 from acjax.errors import InputError
 from acjax.fields import COUNT, number
-from acjax.speed.compilation import traced, tuned_jit
+from acjax.speed.compilation import tuned_jit
 from acjax.state import Memory, State, check_key, check_state
+from acjax.tracing import traced
 
 # Episodes are abandoned after this many steps, or the time limit if longer, so that an
 # environment that never ends cannot hang.
@@ -76,7 +77,10 @@ def act(
 def evaluate(
     agent: Agent, state: State, key: Array, episodes: int = 128, greedy: bool = False
 ) -> Evaluation:
-    """Play whole episodes, one per environment, so that short ones get no extra weight."""
+    """Play whole episodes, one per environment, so that short ones get no extra weight.
+
+    The result is an `Evaluation`.
+    """
     check_state(state)
     check_key(key)
     check_untraced(agent, state, key)

@@ -12,8 +12,8 @@ from acjax.log import Log
 from acjax.normalization import Moments
 from acjax.rollout import Trajectory
 from acjax.speed import pairing
-from acjax.speed.compilation import strong
 from acjax.state import Learned, State
+from acjax.tracing import strong
 from acjax.updates.common import merge
 
 

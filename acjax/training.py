@@ -14,8 +14,9 @@ from acjax.errors import InputError
 from acjax.evaluation import check_untraced
 from acjax.fields import Rule, number
 from acjax.speed import pairing
-from acjax.speed.compilation import strong, traced, tuned_jit
+from acjax.speed.compilation import tuned_jit
 from acjax.state import State, check_key, check_state
+from acjax.tracing import strong, traced
 
 _STEPS = Rule("at least 1 and below 2^60", lambda x: 1 <= x < counting.MOST)
 _init, _on_one, _step = tuned_jit(loop.init), tuned_jit(loop.advance), jax.jit(loop.step)

@@ -14,6 +14,18 @@ HEAD = """# API reference
 `scripts/api_reference.py` builds this page from the docstrings. For settings, run
 `acjax show ALGORITHM ENV`.
 """
+LEFT_OUT = {f"acjax.envs.{x}" for x in ("Env", "Spaces", "Transition", "check_env", "imports_code")}
+MADE_BY_ACJAX = {
+    "Agent",
+    "Batch",
+    "Evaluation",
+    "Fit",
+    "Progress",
+    "Report",
+    "Run",
+    "State",
+    "Sweep",
+}
 
 
 def public(module: Any) -> dict[str, Any]:
@@ -21,7 +33,8 @@ def public(module: Any) -> dict[str, Any]:
     own = [k for k, x in vars(module).items() if getattr(x, "__module__", "") == module.__name__]
     names = sorted(getattr(module, "__all__", own), key=str.lower)
     found = {name: getattr(module, name) for name in names if not name.startswith("_")}
-    return {k: x for k, x in found.items() if inspect.isclass(x) or inspect.isroutine(x)}
+    found = {k: x for k, x in found.items() if inspect.isclass(x) or inspect.isroutine(x)}
+    return {k: x for k, x in found.items() if f"{module.__name__}.{k}" not in LEFT_OUT}
 
 
 def call(fn: Any) -> str:
@@ -45,13 +58,26 @@ def prose(thing: Any) -> str:
 
 
 def members(cls: type) -> Iterator[str]:
+    """Fields that have a comment, and members that have a docstring; then the names of the rest."""
+    rest = []
+    for name, rest_of_line in re.findall(r"^    (\w+): (.*)", inspect.getsource(cls), re.M):
+        if comment := re.search(r"  # (?!type:|noqa)(.*)", rest_of_line):
+            yield f"- `{name}`: {comment[1]}"
+        elif cls.__name__ in MADE_BY_ACJAX - {"Agent", "Run", "Sweep"} and name[0] != "_":
+            rest.append(name)
     for name, x in vars(cls).items():
         attribute = type(x).__name__.endswith("property")
         fn = getattr(x, "fget", None) or getattr(x, "func", None) or getattr(x, "__func__", x)
         ours = inspect.isfunction(fn) and fn.__module__.startswith("acjax")
-        if ours and fn.__doc__ and not name.startswith("_"):
+        if ours and not name.startswith("_"):
             bound = getattr(cls, name) if isinstance(x, classmethod) else fn
-            yield f"- `{name}{'' if attribute else call(bound)}`: {prose(fn).splitlines()[0]}"
+            usage = name + ("" if attribute else call(bound))
+            if fn.__doc__:
+                yield f"- `{usage}`: {' '.join(prose(fn).split())}"
+            elif cls.__module__ == "acjax.distributions":
+                rest.append(usage)
+    if rest:
+        yield "- " + ", ".join(f"`{x}`" for x in rest)
 
 
 def page() -> str:
@@ -60,8 +86,8 @@ def page() -> str:
     for module in (acjax, *filter(inspect.ismodule, modules)):
         blocks += [f"## {module.__name__}", prose(module).partition("\n\n")[0]]
         for name, thing in public(module).items():
-            error = inspect.isclass(thing) and issubclass(thing, Exception)
-            blocks += [f"### {name}", f"`{name}{'' if error else call(thing)}`", prose(thing)]
+            made = name in MADE_BY_ACJAX or name.endswith("Error")
+            blocks += [f"### {name}", "" if made else f"`{name}{call(thing)}`", prose(thing)]
             blocks += ["\n".join(members(thing))] if inspect.isclass(thing) else []
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -94,4 +94,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except acjax.InputError as error:
+        raise SystemExit(f"error: {error}") from None

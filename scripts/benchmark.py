@@ -58,7 +58,14 @@ def flops(job: Job) -> int:
 def compare(workloads: dict[str, Job], rounds: int) -> None:
     """The limit is `flops` at the rate of a large product, which takes its turn with the rest."""
     install_rejax()
-    headings = "acjax, steps/s", "rejax, steps/s", "ratio", "of the limit", "compile, s", "peak, MB"
+    headings = (
+        "acjax, steps/s",
+        "rejax, steps/s",
+        "ratio",
+        "of all cores' limit",
+        "compile, s",
+        "peak, MB",
+    )
     line("workload", *headings, heading=True)
     where = ""
     for name, work in workloads.items():
@@ -113,6 +120,7 @@ def startup(rounds: int, only: list[str]) -> None:
                 "acjax --help": [*acjax, "--help"],
             }
             variables = os.environ | {"XDG_CACHE_HOME": folder}
+            variables.pop("JAX_COMPILATION_CACHE_DIR", None)
             for name, words in commands.items():
                 begun = time.perf_counter()
                 options: Job = {"cwd": folder, "env": variables, "input": b"\n"}
@@ -194,7 +202,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="timed rounds, after the first")
     parser.add_argument("--only", nargs="+", default=[], help="these workloads or presets")
     parser.add_argument(
-        "--sb3", type=Path, metavar="PYTHON", help="instead, compare with Stable-Baselines3 there"
+        "--sb3",
+        type=Path,
+        metavar="PYTHON",
+        help="a Python with stable-baselines3 and jax: compare with it instead",
     )
     arguments = parser.parse_args()
     if arguments.sb3:

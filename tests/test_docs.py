@@ -34,8 +34,11 @@ def test_excerpts_and_links(page):
         source = "".join((ROOT / path).read_text("utf-8").split())
         for line in code.splitlines():
             assert "".join(line.split()) in source, f"{path} no longer has: {line}"
-    for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w-]", "", x.lower().replace(" ", "-")) for x in headings]
 
 
 @pytest.mark.slow

@@ -1,27 +1,16 @@
 """Imports point down only, and the oracle uses none of the learning code."""
 
 import ast
+import re
 from pathlib import Path
 
 import acjax
 
 PACKAGE = Path(acjax.__file__).parent
-LAYERS = [  # from the bottom; docs/architecture.md has the same list
-    "errors estimators distributions counting speed sharding",
-    "fields batch normalization tabular",
-    "settings log envs optimizers advantages exploration",
-    "state networks",
-    "inference losses",
-    "rollout",
-    "updates",
-    "agent",
-    "loop configuration evaluation",
-    "presets training",
-    "analysis",
-    "runs",
-    "cli",
-]
-LEVEL = {name: level for level, layer in enumerate(LAYERS) for name in layer.split()}
+PAGE = (PACKAGE.parent / "docs" / "architecture.md").read_text("utf-8")
+TABLE = PAGE.partition("## Layers")[2].partition("## Decisions")[0]
+LAYERS = [re.findall(r"`(\w+)/?`", cell) for cell in re.findall(r"^\|.*?\|(.*?)\|", TABLE, re.M)]
+LEVEL = {name: -depth for depth, layer in enumerate(LAYERS) for name in layer}
 
 
 def imports(node):
@@ -30,6 +19,8 @@ def imports(node):
         return
     if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "acjax":
         yield from node.module.split(".")[1:2] or [alias.name for alias in node.names]
+    if isinstance(node, ast.Import):
+        yield from (x.name.split(".")[1] for x in node.names if x.name.startswith("acjax."))
     for child in ast.iter_child_nodes(node):
         yield from imports(child)
 

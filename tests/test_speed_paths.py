@@ -11,6 +11,7 @@ from acjax import estimators, loop
 from acjax.networks import memory
 from acjax.normalization import Moments
 from acjax.optimizers import Descent
+from acjax.runs.memory import working
 from acjax.speed import compilation, pairing, products
 from tests.toys import KEY, assert_close, small_ppo
 
@@ -93,6 +94,33 @@ def test_a_product_on_a_users_mesh(kind):
         slope = jax.jit(jax.grad(lambda b, a: multiply(a, b).sum()))
         found = slope(b, jax.device_put(a, jax.P("x")))
     np.testing.assert_allclose(found, a.sum(0)[:, None] * b)
+
+
+def test_a_product_of_each_devices_own_operands():
+    a, b = np.arange(32.0).reshape(4, 8), np.arange(144.0).reshape(16, 9)
+    mesh, each = jax.sharding.Mesh(jax.devices(), "x"), jax.P("x")
+    found = jax.jit(jax.shard_map(products.product, mesh=mesh, in_specs=each, out_specs=each))(a, b)
+    np.testing.assert_allclose(found, np.concatenate([a[:2] @ b[:8], a[2:] @ b[8:]]))
+
+
+def test_long_sums_take_sharded_arrays_and_an_open_length():
+    def returns(r):
+        return estimators.reward_to_go(r, r < 0, r < 0, gamma=1.0)
+
+    ones, expected = np.ones((40, 4), "f"), np.arange(40, 0, -1)
+    with jax.set_mesh(jax.make_mesh((2,), "x", (jax.sharding.AxisType.Explicit,))):
+        sharded = jax.jit(returns)(jax.device_put(ones, jax.P(None, "x")))
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("t, 4"), "f")
+    for found in (sharded, jax.export.export(jax.jit(returns))(shape).call(ones)):
+        np.testing.assert_array_equal(np.asarray(found)[:, 0], expected)
+
+
+def test_patches_count_against_memory_only_on_a_cpu(monkeypatch):
+    agent = small_ppo("Breakout-MinAtar", num_steps=64, hidden=(), channels=1)
+    state = jax.eval_shape(lambda: acjax.init(agent, KEY, 1024))
+    on_cpu = working(agent, state, 1)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert working(agent, state, 1) < on_cpu
 
 
 @pytest.mark.parametrize("cell", memory.CELLS.values())

@@ -44,12 +44,13 @@ def main(arguments: list[str] | None = None) -> None:
     # Importing and tracing make a million lasting objects. Searching them for garbage, on the way
     # and at exit, would take a fifth of a short run.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if not any(":" in word for word in arguments):  # a module:Name may have files to flush
+        atexit.register(gc.freeze)
     sys.path.append(os.getcwd())  # for module:Name; last, so that no file here hides a library
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
         try:
-            arguments = sys.argv[1:] if arguments is None else arguments
             sys.exit(app(arguments or ["--help"], prog_name="acjax", standalone_mode=False) or 0)
         except typer.TyperException as error:
             print(f"error: {error.format_message()}", file=sys.stderr)

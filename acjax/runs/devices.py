@@ -29,7 +29,8 @@ def setup(
     """Give JAX a CPU device per core, for sweeps, and a compilation cache on disk.
 
     Call it before anything else uses JAX. `cores` defaults to all that the process may use. A
-    cache folder or a device count that JAX was already given is kept.
+    cache folder or a device count that JAX was already given is kept. It also adds to `XLA_FLAGS`
+    and, when it sets the count, sets `PJRT_NPROC` and `OPENBLAS_THREAD_TIMEOUT` if they are unset.
 
     To work with other processes, give the `coordinator` (rank 0's `host:port`), the number of
     `processes` and this one's `rank`, or set `slurm`.
@@ -38,10 +39,10 @@ def setup(
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("acjax"))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    if "xla_backend_extra_options" not in (flags := os.environ.get("XLA_FLAGS", "")):
-        os.environ["XLA_FLAGS"] = f"{flags} {SMALL_LOOP_FLAG}".strip()
     if cores is not None or jax.config.values["jax_num_cpu_devices"] <= 0:
         _use_cores(_usable_cores() if cores is None else number("cores", cores, int, _CORES))
+    if "xla_backend_extra_options" not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} {SMALL_LOOP_FLAG}".strip()
     if slurm or (coordinator, processes, rank) != (None, None, None):
         cluster.join(coordinator, processes, rank, slurm)
 

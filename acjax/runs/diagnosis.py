@@ -91,7 +91,11 @@ class Diagnosis:
 
 
 def diagnose(agent: Agent, state: State, key: Array, **options: Any) -> Diagnosis:
-    """GAE and n-step advantages, as the agent's rollouts cut them. `options` go to `measure`."""
+    """How wrong the critic is, and which λ and n give the best gradient at the agent's batch size.
+
+    The result can be printed, and has `plot()`, `best("lam")`, `best("n")` and the whole `report`.
+    Advantages are cut as the agent's rollouts cut them. `options` go to `analysis.measure`.
+    """
     if not agent.has_critic:
         raise InputError("this agent trains no critic, so it has no λ or n to choose")
     rollout, traces = agent.rollout, isinstance(agent.update, Traces)

@@ -12,7 +12,7 @@ from acjax.runs import blocks, cluster, devices
 from acjax.runs.blocks import Layout
 from acjax.runs.plan import Plan
 from acjax.runs.record import NOT_STARTED, Group, Record
-from acjax.speed.compilation import strong
+from acjax.tracing import strong
 
 CHUNK_SECONDS = 0.5
 OVERHEAD = 0.02  # chunks grow until the host's work between them is at most this share

@@ -1,6 +1,7 @@
 """How much memory a run takes, worked out from shapes before anything is compiled."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -10,8 +11,8 @@ from acjax import loop
 from acjax.agent import Agent
 from acjax.errors import InputError
 from acjax.runs.devices import host_memory
-from acjax.speed.compilation import strong
 from acjax.state import State
+from acjax.tracing import strong
 
 RESULTS_SHARE = 0.5  # of the host's memory; saving and selecting need the rest
 
@@ -42,6 +43,14 @@ def in_gb(size: float) -> str:
     return f"{size / 1e9:,.1f} GB"
 
 
+def _inner(params: dict[str, Any]) -> Iterable[Jaxpr]:
+    """The programs within an operation; of those that depend on the platform, only this one's."""
+    if not (platforms := params.get("branches_platforms")):
+        return jaxprs_in_params(params)
+    here = [i for i, x in enumerate(platforms) if x and jax.default_backend() in x]
+    return jaxprs_in_params({"branch": params["branches"][here[0] if here else -1]})
+
+
 def _peak(jaxpr: Jaxpr) -> int:
     last_use = {v: i for i, eqn in enumerate(jaxpr.eqns) for v in eqn.invars if isinstance(v, Var)}
     last_use |= {v: len(jaxpr.eqns) for v in jaxpr.outvars if isinstance(v, Var)}
@@ -49,7 +58,7 @@ def _peak(jaxpr: Jaxpr) -> int:
     alive = peak = 0
     for i, eqn in enumerate(jaxpr.eqns):
         made = {v: size(v.aval) for v in eqn.outvars if v in last_use and hasattr(v.aval, "shape")}
-        inner = max(map(_peak, jaxprs_in_params(eqn.params)), default=0)
+        inner = max(map(_peak, _inner(eqn.params)), default=0)
         peak = max(peak, alive + max(inner, sum(made.values())))
         for v, nbytes in made.items():
             freed[last_use[v]] += nbytes

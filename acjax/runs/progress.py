@@ -37,7 +37,7 @@ class Reporter:
     def __init__(self, record: Record) -> None:
         self.record, self.steps, self.seconds = record, 0, 0.0
         self.told = np.zeros((record.plan.runs, 2), int)
-        for run in np.flatnonzero(record.position > 0):  # before the sweep was resumed
+        for run in np.flatnonzero(record.position > 0).tolist():  # before the sweep was resumed
             self.told[run] = len(record.curves(run)["steps"]), record.evaluated(run)
 
     def _news(self, runs: Any) -> tuple[Lines, Lines]:

@@ -12,8 +12,8 @@ from acjax.errors import InputError
 from acjax.evaluation import diverged
 from acjax.runs import memory
 from acjax.runs.plan import Plan
-from acjax.speed.compilation import strong
 from acjax.state import Learned, State
+from acjax.tracing import strong
 
 NOT_STARTED = -1
 _SCORES = ("position", "finished", "final_returns", "evaluations")

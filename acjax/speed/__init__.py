@@ -1,1 +1,1 @@
-"""Quicker ways to do plain things. tests/test_speed_paths.py checks each against its plain form."""
+"""Quicker ways to do plain things. docs/performance.md lists them."""

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
+
+from acjax.tracing import strong, traced
 
 # Each is tried on its own: options come and go between XLA versions.
 CPU_OPTIONS = {
@@ -32,19 +32,6 @@ def tuned_jit(fn: Callable[..., Any], **jit_options: Any) -> Callable[..., Any]:
         return (plain if nested else tuned())(*jax.tree.map(strong, args))
 
     return call
-
-
-def traced(tree: Any) -> bool:
-    """Whether this call is inside `jit`, or is being transformed."""
-    probe = jax.lax.stop_gradient(jax.lax.iota(np.int32, 1))
-    return any(isinstance(x, jax.core.Tracer) for x in (probe, *jax.tree.leaves(tree)))
-
-
-def strong(x: Any) -> Any:
-    """A leaf with a fixed dtype. Python numbers are weakly typed, which JAX compiles for apart."""
-    if isinstance(x, jax.Array):
-        return x.astype(x.dtype) if jax.typeof(x).weak_type else x
-    return np.asarray(x, jnp.result_type(x))
 
 
 @functools.cache

@@ -16,9 +16,22 @@ import jax.numpy as jnp
 from jax import Array
 from jax.interpreters import partial_eval
 
-from acjax.speed.compilation import strong, tuned_jit
+from acjax.speed.compilation import tuned_jit
+from acjax.tracing import strong
 
 AXIS = "halves"
+_CRITICS = ("critic", "value_loss")
+
+
+def by_role(fn: Callable[[], tuple[dict[str, Any], ...]]) -> tuple[dict[str, Any], ...]:
+    """`fn()`, with the critic's entries of each dict as one half, and the rest as the other."""
+
+    def apart() -> tuple[Any, Any]:
+        dicts = fn()
+        actors = [{name: x for name, x in d.items() if name not in _CRITICS} for d in dicts]
+        return actors, [{name: d[name] for name in _CRITICS if name in d} for d in dicts]
+
+    return tuple(actors | critics for actors, critics in zip(*in_halves(apart), strict=True))
 
 
 def in_halves(fn: Callable[[], tuple[Any, Any]]) -> tuple[Any, Any]:

@@ -75,7 +75,7 @@ def _in_line(a: Array, b: Array) -> Array:
         return total + _term_by_term(some(a, axis=1), some(b, axis=0))
 
     whole = len(b) // FEW_TERMS * FEW_TERMS
-    rest = jnp.zeros((len(a), b.shape[1]), a.dtype) + _term_by_term(a[:, whole:], b[whole:])
+    rest = jnp.zeros_like(a, shape=(len(a), b.shape[1])) + _term_by_term(a[:, whole:], b[whole:])
     return jax.lax.fori_loop(0, whole // FEW_TERMS, lambda i, y: add(i * FEW_TERMS, y), rest)
 
 

@@ -39,7 +39,7 @@ class Update:
         return reasons
 
     def has_halves(self, agent: Agent) -> bool:
-        """Whether it calls `pairing.in_halves` on enough work to be worth a second core."""
+        """Whether it calls `pairing.by_role` on enough work to be worth a second core."""
         return False
 
     def behaviour(self, state: State) -> Any:

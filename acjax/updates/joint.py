@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,7 +14,7 @@ from acjax.errors import InputError
 from acjax.fields import static
 from acjax.optimizers import join_roles, split_roles
 from acjax.sharding import share
-from acjax.speed.pairing import in_halves
+from acjax.speed import pairing
 from acjax.speed.shuffle import permutations
 from acjax.state import State
 from acjax.updates.common import (
@@ -79,13 +78,13 @@ class Epochs(Joint):
             state, *measured = _step(agent, state, b if rows is None else b.map(take))
             return state, measured
 
-        def passes() -> tuple[Any, Any]:
+        def passes() -> tuple[dict[str, Any], ...]:
             new, (metrics, norms) = jax.lax.scan(step, state, order, length=steps)
-            return _apart((split_roles(new.params), new.update_state, metrics, norms))
+            return split_roles(new.params), new.update_state, metrics, norms
 
         steps = self.epochs * self.minibatches
         order = self._order(agent, key) if self.minibatches > 1 else None
-        roles, opt_states, metrics, norms = map(operator.or_, *in_halves(passes))
+        roles, opt_states, metrics, norms = pairing.by_role(passes)  # `passes()`, on two cores
         state = state.replace(params=join_roles(roles), update_state=opt_states)
         return state, merge(jax.tree.map(jnp.mean, metrics), grad_norm(norms))
 
@@ -104,10 +103,3 @@ def _step(agent: Agent, state: State, b: Batch) -> tuple[State, Metrics, Metrics
         agent, state.params, grads, state.update_state, state.progress
     )
     return state.replace(params=params, update_state=opt_states), metrics, norms
-
-
-def _apart(dicts: tuple[dict[str, Any], ...]) -> tuple[Any, Any]:
-    """The actor's entries of each dict, and the critic's."""
-    critic = ("critic", "value_loss")
-    actors = [{name: x for name, x in d.items() if name not in critic} for d in dicts]
-    return actors, [{name: d[name] for name in critic if name in d} for d in dicts]

@@ -137,3 +137,13 @@ def test_killed_at_any_moment_it_resumes_bit_for_bit(start, tmp_path):
     # A saved policy acts alike in this process, with its observation statistics.
     assert np.isfinite(resumed.final_returns).all()
     assert (resumed.evaluate(episodes=16) > 100).all()
+
+
+def test_a_file_that_a_users_environment_left_open_is_flushed(tmp_path, environment):
+    lines = "import gymnax", 'log = open("log", "w")', 'log.write("made")'
+    (tmp_path / "mine.py").write_text(
+        "\n".join([*lines, 'make = lambda: gymnax.make("Pong-misc")'])
+    )
+    command = [sys.executable, "-m", "acjax", "show", "ppo", "mine:make"]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True, capture_output=True)
+    assert (tmp_path / "log").read_text() == "made"
