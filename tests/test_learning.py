@@ -30,6 +30,7 @@ def show(*label, scores):
         ("ppo", "CartPole-v1", 100_000, 490),
         ("ppo", "Acrobot-v1", 500_000, -90),
         ("ppo", "Pendulum-v1", 500_000, -200),
+        ("ppo", "MountainCarContinuous-v0", 200_000, 88),
         ("a2c", "CartPole-v1", 500_000, 475),
         ("reinforce", "CartPole-v1", 1_000_000, 450),
         ("batch_ac", "CartPole-v1", 500_000, 450),
@@ -42,6 +43,13 @@ def test_classic_control(algorithm, env, steps, target):
     returns = acjax.sweep(PRESETS[algorithm](env), seeds=8, steps=steps).final_returns
     show(algorithm, env, scores=returns)
     assert np.median(returns) >= target
+
+
+@pytest.mark.parametrize("memory", ["none", "gru", "lstm"])
+def test_only_memory_recalls_the_first_observation(memory):
+    agent = acjax.ppo("MemoryChain-bsuite", memory=memory)
+    returns = acjax.sweep(agent, seeds=2, steps=100_000).final_returns
+    assert abs(returns - (memory != "none")).max() < (0.3 if memory == "none" else 0.1)
 
 
 @pytest.mark.parametrize("algorithm", ["a2c", "ppo"])
