@@ -176,7 +176,7 @@ def logging(rounds: int, only: list[str]) -> None:
 def large(rounds: int, only: list[str]) -> None:
     usual = WORKLOADS["sweep"]
     with interleaved([usual], rounds) as (small,):
-        with interleaved([usual | {"runs": 4096, "steps": 2**14}], 0) as (big,):
+        with interleaved([usual | {"runs": 4096}], 0) as (big,):
             answer = big.answers[0]
         for _ in range(rounds):
             small.run()

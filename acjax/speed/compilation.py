@@ -14,7 +14,7 @@ CPU_OPTIONS = {
     # than it saves.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_prefer_vector_width": 512,
-    "xla_backend_optimization_level": 1,  # XLA has vectorised already; more only compiles longer
+    "xla_backend_optimization_level": 2,  # 3 compiles a fifth longer, and seldom runs quicker
 }
 # XLA makes one kernel of a loop that touches fewer bytes than this and calls no library. A small
 # rollout is then several times quicker. It can only be set for the whole process, by `setup`.
