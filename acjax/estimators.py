@@ -43,11 +43,11 @@ def reward_to_go(
 ) -> Array:
     """G_t = r_t + γ G_{t+1}. An episode cut short bootstraps from `next_values`, or from zero."""
     _check_fractions(gamma=gamma)
-    r, terminated, truncated = _arrays(rewards, terminated, truncated)
+    r, *_ = _arrays(rewards, terminated, truncated)
     ends = _ends(terminated, truncated)
     if next_values is not None:
         r, v_next = _arrays(r, next_values)
-        r = r + gamma * jnp.where(ends & (terminated == 0), v_next, 0)
+        r = r + gamma * jnp.where(ends & ~jnp.asarray(terminated, bool), v_next, 0)
     return _discounted_sum(r, gamma, ends)
 
 
@@ -193,7 +193,9 @@ def _window_sum(x: Array, gamma: ArrayLike, ends: Array, n: ArrayLike) -> Array:
 
 def _ends(terminated: ArrayLike, truncated: ArrayLike) -> Array:
     """Where a sum stops: at either flag, and at the last step."""
-    ends = jnp.logical_or(*_arrays(terminated, truncated))
+    flags = [jnp.asarray(x, bool) for x in (terminated, truncated)]
+    chex.assert_equal_shape(flags)
+    ends = jnp.logical_or(*flags)
     return ends | (jax.lax.broadcasted_iota(jnp.int32, ends.shape, 0) == ends.shape[0] - 1)
 
 
