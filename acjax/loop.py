@@ -81,7 +81,7 @@ def suits_two_cores(agent: Agent, state: State) -> bool:
         return False
     if not (agent.update.has_halves(agent) and pairing.can_exchange(state.update_state)):
         return False
-    agent, state = jax.tree.map(strong, agent), state.replace(log=jax.eval_shape(_no_log))
+    agent, state = jax.tree.map(strong, agent), state.replace(log=_no_log())
     return not _iterate.trace(agent, state).jaxpr.effects
 
 
