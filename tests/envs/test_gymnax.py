@@ -23,6 +23,7 @@ FINITE = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", IDS)
 def test_every_environment_trains(name):
     agent = small_a2c(name)
