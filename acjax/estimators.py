@@ -193,6 +193,7 @@ def _window_sum(x: Array, gamma: ArrayLike, ends: Array, n: ArrayLike) -> Array:
 
 def _ends(terminated: ArrayLike, truncated: ArrayLike) -> Array:
     """Where a sum stops: at either flag, and at the last step."""
+    # Not `_arrays`: by way of floats, XLA splits this over threads, which doubles a short call.
     flags = [jnp.asarray(x, bool) for x in (terminated, truncated)]
     chex.assert_equal_shape(flags)
     ends = jnp.logical_or(*flags)
